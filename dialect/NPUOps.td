@@ -1,0 +1,80 @@
+// The kernel ops. The graph ops come from lib/analysis/graph_ops.def.
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def NPU_Dialect : Dialect {
+  let name = "npu";
+  let summary = "Pointwise work on its way from a PyTorch graph to NPU kernels";
+  let cppNamespace = "::mlir::npu";
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  // All that the passes create.
+  let dependentDialects = [
+    "affine::AffineDialect", "arith::ArithDialect", "bufferization::BufferizationDialect",
+    "cf::ControlFlowDialect", "linalg::LinalgDialect", "math::MathDialect",
+    "memref::MemRefDialect", "tensor::TensorDialect"
+  ];
+}
+
+class NPU_Op<string mnemonic, list<Trait> traits = []> : Op<NPU_Dialect, mnemonic, traits>;
+
+defvar Reifies = DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>;
+
+def NPU_KernelOp : NPU_Op<"kernel", [IsolatedFromAbove, Symbol, NoTerminator, SingleBlock]> {
+  let summary = "One pass over memory on the device";
+  let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<StrAttr>:$sym_visibility,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$tile,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$blocks);
+  let regions = (region SizedRegion<1>:$body);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+}
+
+def NPU_LaunchOp : NPU_Op<"launch", [
+    AttrSizedOperandSegments, DestinationStyleOpInterface, Reifies,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel; each tensor destination gives a result";
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<AnyType>:$inputs,
+                       Variadic<AnyTypeOf<[AnyRankedTensor, AnyMemRef]>>:$outputs);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $kernel (`ins` `(` $inputs^ `:` type($inputs) `)`)? `outs` `(` $outputs `:` type($outputs) `)`
+    attr-dict (`->` type($results)^)?
+  }];
+  let extraClassDeclaration = [{
+    MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
+  }];
+  let hasVerifier = 1;
+}
+
+def NPU_AllocOp : NPU_Op<"alloc", [Reifies]> {
+  let summary = "A new tensor, with a host integer for each `?` size";
+  let arguments = (ins Variadic<Index>:$sizes);
+  let results = (outs Res<AnyRankedTensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "`(` $sizes `)` attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def NPU_ItemOp : NPU_Op<"item", [Pure,
+    TypesMatchWith<"the result is the tensor's element", "tensor", "result",
+                   "::llvm::cast<TensorType>($_self).getElementType()">]> {
+  let summary = "The value of a 0-D host tensor";
+  let arguments = (ins 0DTensorOf<[AnyType]>:$tensor);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$tensor attr-dict `:` type($tensor)";
+}
+
+class NPU_CopyOp<string mnemonic> : NPU_Op<mnemonic, [Pure, AllTypesMatch<["source", "result"]>]> {
+  let arguments = (ins AnyRankedTensor:$source);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
+def NPU_ToHostOp : NPU_CopyOp<"to_host"> { let summary = "Copies a tensor to the host"; }
+def NPU_ToDeviceOp : NPU_CopyOp<"to_device"> { let summary = "Copies a tensor to the device"; }

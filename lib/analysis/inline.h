@@ -1,0 +1,15 @@
+// Computes a producer's values inside the loop that reads them, through any views between the two.
+#ifndef NPU_ANALYSIS_INLINE_H
+#define NPU_ANALYSIS_INLINE_H
+
+#include "analysis/loop.h"
+
+// Goes back through reshapes, slices and casts.
+MlirValue view_source(MlirValue tensor);
+const Access *output_for(const Loop *loop, MlirValue value);
+
+// A loop like `consumer` in which no element input is a view of an output of `producer`, or NULL
+// where the indices would not be linear.
+Loop *loop_inline(Sizes *sizes, const Loop *consumer, const Loop *producer);
+
+#endif

@@ -1,0 +1,106 @@
+// --npu-concretize-allocs gives each allocation sizes that the host knows before any device work.
+//
+//   %n = tensor.dim %previous_result, %c0        %n = tensor.dim %argument, %c0
+//   %e = tensor.empty(%n)                        %e = npu.alloc(%n)
+//
+// Each user gets an allocation of its own, just before it; --npu-lower-to-kernels reuses buffers.
+#include "passes/concretize.h"
+
+#include "passes/passes.h"
+
+// Asks an op how large its result is, so that the size no longer waits for that result.
+static bool reify_size(Sizes *sizes, MlirOperation op) {
+  if (!op_is(op, "tensor.dim") || !mlirValueGetFirstUse(result(op, 0)).ptr)
+    return false;
+  Size size = size_of(sizes, result(op, 0), -1);
+  if (size.constant != DYNAMIC || size.dim < 0 || !definition(size.value).ptr)
+    return false;
+  MlirValue computed = glue_reify_size(size.value, size.dim);
+  if (!computed.ptr || sizes_equal(size_of(sizes, computed, -1), size))
+    return false;
+  mlirValueReplaceAllUsesOfWith(result(op, 0), computed);
+  return true;
+}
+
+bool write_stale_loops(Job *job) {
+  bool rewrote = false;
+  for (int i = job->steps.count; i-- > 0;) {
+    const Loop *loop = job->steps.items[i].loop;
+    if (loop && loop->is_stale)
+      job_replace(job, loop);
+    rewrote |= loop && loop->is_stale;
+  }
+  return rewrote;
+}
+
+static bool reify_sizes(MlirOperation root) {
+  Arena arena = {0};
+  Sizes sizes = {.arena = &arena};
+  Ops ops = host_ops(&arena, root);
+  bool changed = false;
+  FOR_EACH (op, ops)
+    changed |= reify_size(&sizes, *op);
+  arena_free(&arena);
+  return changed;
+}
+
+static MlirValue build_concrete_alloc(Job *job, Builder *builder, MlirValue like) {
+  Size shape[NPU_MAX_RANK];
+  for (int dim = 0; dim < rank_of(like); dim++)
+    shape[dim] = size_of(&job->sizes, like, dim);
+  return build_allocation(&job->sizes, builder, "npu.alloc", rank_of(like), shape, type_of(like));
+}
+
+static bool check_sizes(Job *job, MlirOperation empty) {
+  MlirValue tensor = result(empty, 0);
+  int64_t bytes = TYPES[type_of(tensor)].bytes;
+  Bits bits;
+  for (int i = 0; i < operand_count(empty); i++)
+    if (constant_bits(operand(empty, i), &bits) && (int64_t)bits < 0)
+      return fail(location_of(empty), "cannot allocate a tensor with a negative size");
+  for (int dim = 0; dim < rank_of(tensor); dim++) {
+    int64_t size = size_of(&job->sizes, tensor, dim).constant;
+    if (size != DYNAMIC && __builtin_mul_overflow(bytes, size, &bytes))
+      return fail(location_of(empty), "the size of this allocation overflows 64 bits");
+  }
+  return true;
+}
+
+bool concretize_empties(Job *job) {
+  Ops ops = host_ops(&job->arena, job->root);
+  FOR_EACH (op, ops) {
+    MlirValue empty = op_is(*op, "tensor.empty") ? result(*op, 0) : NO_VALUE;
+    if (!empty.ptr || type_of(empty) == NPU_NO_TYPE || rank_of(empty) > NPU_MAX_RANK ||
+        mlirRankedTensorTypeGetEncoding(mlirValueGetType(empty)).ptr)
+      continue;
+    if (!check_sizes(job, *op))
+      return false;
+    bool shares = false; // A slice and the insertion that follows it must see one buffer.
+    FOR_USES (use, empty)
+      shares |= op_in(user(use), "tensor.") && !op_is(user(use), "tensor.dim");
+    for (MlirOpOperand use; (use = mlirValueGetFirstUse(empty)).ptr;) {
+      Builder builder = builder_before(shares ? *op : user(use));
+      MlirValue alloc = build_shape_cast(&builder, build_concrete_alloc(job, &builder, empty), mlirValueGetType(empty));
+      if (shares)
+        mlirValueReplaceAllUsesOfWith(empty, alloc);
+      else
+        mlirOperationSetOperand(user(use), mlirOpOperandGetOperandNumber(use), alloc);
+    }
+  }
+  return true;
+}
+
+static bool concretize(Job *job, void *changed) {
+  *(bool *)changed = write_stale_loops(job);
+  return *(bool *)changed || concretize_empties(job);
+}
+
+bool run_concretize_allocs(MlirOperation root, const char *request) {
+  Target target;
+  bool ok = target_select(root, request, &target);
+  for (bool changed = true; ok && changed;) {
+    ok = job_run(root, &target, concretize, &changed);
+    changed |= reify_sizes(root);
+  }
+  return ok;
+}

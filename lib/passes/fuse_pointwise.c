@@ -1,0 +1,123 @@
+// --npu-fuse-pointwise joins pointwise ops, so that their intermediates never reach memory.
+//
+//   %a = linalg.generic ins(%x) { exp }         %a, %b = linalg.generic ins(%x, %y) {
+//   %b = linalg.generic ins(%a, %y) { add }       %e = exp; yield %e, add(%e, %y)
+//   return %a, %b                               }
+//
+// A round first recomputes producers that are read out of order (recompute.c), and then groups
+// loops over the same elements (group.c). Groups are chosen before any body is built, so the time
+// is linear.
+#include "analysis/inline.h"
+#include "analysis/views.h"
+#include "passes/assemble.h"
+#include "passes/fusion.h"
+#include "passes/passes.h"
+
+Member *fusion_producer(const Fusion *fusion, MlirValue value, int *output) {
+  if (!value.ptr || !definition(value).ptr)
+    return NULL;
+  value = view_source(value);
+  const Step *step = job_source(fusion->job, value);
+  Member *member = step ? &fusion->members[job_index(fusion->job, step)] : NULL;
+  if (!member || !member->loop)
+    return NULL;
+  *output = (int)mlirOpResultGetResultNumber(value);
+  return member;
+}
+
+static bool keeps_order(MlirOperation view) {
+  MlirValue value = result(view, 0);
+  for (int dim = 0; is_reshape(view) && dim < rank_of(value); dim++)
+    if (dim_of(value, dim) == DYNAMIC && reshape_source_dim(view, dim) < 0)
+      return false;
+  return !op_is(view, "tensor.extract_slice");
+}
+
+bool reads_in_order(const Loop *loop, const Access *input, const Loop *producer, int output) {
+  for (MlirValue value = input->value; is_tensor_view(definition(value)); value = operand(definition(value), 0))
+    if (!keeps_order(definition(value)))
+      return false;
+  return is_flat(loop, input) && is_flat(producer, &producer->outputs.items[output]);
+}
+
+bool can_move(const Fusion *fusion, const Member *from, const Member *to) {
+  return from->loop->on_host == to->loop->on_host &&
+         mlirOperationGetBlock(from->loop->op).ptr == mlirOperationGetBlock(to->loop->op).ptr &&
+         (from->epoch == to->epoch || !reads_mutable(fusion->job, from->loop));
+}
+
+static bool escapes(const Fusion *fusion, MlirValue value, MlirBlock block) {
+  FOR_USES (use, value) {
+    MlirOperation op = user(use);
+    const Step *step = job_step(fusion->job, op);
+    if (op_is(op, "tensor.dim") && !mlirValueGetFirstUse(result(op, 0)).ptr)
+      continue;
+    if (!step || mlirOperationGetBlock(op).ptr != block.ptr)
+      return true;
+    if (!fusion->members[job_index(fusion->job, step)].loop &&
+        (!is_tensor_view(op) || escapes(fusion, result(op, 0), block)))
+      return true;
+  }
+  return false;
+}
+
+static bool names(const Loop *loop, MlirValue value) {
+  FOR_EACH (input, loop->inputs)
+    if (same(input->value, value))
+      return true;
+  FOR_EACH (output, loop->outputs)
+    if (same(output->init, value))
+      return true;
+  return false;
+}
+
+static void link_to_producers(Fusion *fusion, Member *member) {
+  Loop *loop = member->loop;
+  Member *producer;
+  int output;
+  FOR_EACH (input, loop->inputs)
+    if ((producer = fusion_producer(fusion, input->value, &output)))
+      PUSH(&fusion->job->arena, producer->readers, member);
+  FOR_EACH (written, loop->outputs)
+    if ((producer = fusion_producer(fusion, written->init, &output)))
+      producer->uses[output].escapes = true;
+  // An operand that the body ignores must not outlive a producer that is fused away.
+  for (int i = 0; i < operand_count(loop->op); i++)
+    if (!names(loop, operand(loop->op, i)) && fusion_producer(fusion, operand(loop->op, i), &output))
+      loop->is_stale = true;
+}
+
+static bool stores(MlirOperation op) {
+  return !op_is(op, "cf.assert") && glue_effects(op) & EFFECT_WRITE;
+}
+
+static bool fuse_once(Job *job, void *changed) {
+  Fusion fusion = {job, NEW(&job->arena, Member, job->steps.count), false};
+  for (int i = 0, epoch = 0; i < job->steps.count; i++) {
+    const Step *step = &job->steps.items[i];
+    if (step->loop && result_count(step->op))
+      fusion.members[i] = (Member){step->loop, epoch, NEW(&job->arena, OutputUse, result_count(step->op))};
+    else if (job->placement.any_mutable)
+      epoch += stores(step->op);
+  }
+  for (Member *member = fusion.members; member < fusion.members + job->steps.count; member++) {
+    if (!member->loop)
+      continue;
+    MlirOperation op = member->loop->op;
+    for (int i = 0; i < result_count(op); i++)
+      member->uses[i].escapes |= escapes(&fusion, result(op, i), mlirOperationGetBlock(op));
+    link_to_producers(&fusion, member);
+  }
+  recompute_producers(&fusion);
+  group_loops(&fusion);
+  *(bool *)changed = fusion.changed;
+  return true;
+}
+
+bool run_fuse_pointwise(MlirOperation root, const char *request) {
+  Target target;
+  bool ok = target_select(root, request, &target) && expose_pointwise_work(root, &target);
+  for (bool changed = true; ok && changed;)
+    ok = job_run(root, &target, fuse_once, &changed);
+  return ok;
+}

@@ -1,0 +1,42 @@
+// The state that the two halves of --npu-fuse-pointwise share.
+#ifndef NPU_PASSES_FUSION_H
+#define NPU_PASSES_FUSION_H
+
+#include "passes/job.h"
+
+typedef struct Member Member;
+
+typedef struct {
+  bool escapes;   // Something other than a loop in its block needs it in memory.
+  int open_reads; // Reads by loops outside its group.
+} OutputUse;
+
+// A loop on tensors, and what is known of its neighbours.
+struct Member {
+  Loop *loop; // NULL for other steps, and once all its work has moved into its readers.
+  int epoch;  // How many stores come before it.
+  OutputUse *uses;
+  VEC(Member *) readers;
+  struct Group *group;
+  Member *next; // In its group.
+};
+
+typedef struct {
+  Job *job;
+  Member *members; // One for each step.
+  bool changed;
+} Fusion;
+
+// The live member whose output `value` is a view of, and that output's number; or NULL.
+Member *fusion_producer(const Fusion *fusion, MlirValue value, int *output);
+// Whether the input is the producer's output, element for element, in the order of memory.
+bool reads_in_order(const Loop *loop, const Access *input, const Loop *producer, int output);
+// Whether the work of `from` may be done where `to` is.
+bool can_move(const Fusion *fusion, const Member *from, const Member *to);
+
+// Recomputes producers inside their readers, where that pays.
+void recompute_producers(Fusion *fusion);
+// Joins loops over the same elements, and writes all that changed.
+void group_loops(Fusion *fusion);
+
+#endif

@@ -1,0 +1,90 @@
+#include "passes/job.h"
+
+#include "analysis/graph_body.h"
+
+static bool read_steps(Job *job, Ops ops, bool rewrites) {
+  LoopReader reader = {.sizes = &job->sizes, .placement = &job->placement, .check_sizes = rewrites};
+  if (!placement_visit(&job->placement, job->root))
+    return false;
+  job->steps.items = NEW(&job->arena, Step, ops.count);
+  FOR_EACH (op, ops) {
+    if (!placement_visit(&job->placement, *op))
+      return false;
+    Step *step = &job->steps.items[job->steps.count++];
+    step->op = *op;
+    map_put(&job->arena, &job->step_of_op, op->ptr, 0, step);
+    if (!is_pointwise(*op)) {
+      if (rewrites)
+        sizes_visit(&job->sizes, *op);
+      continue;
+    }
+    if (graph_op_of(*op) && graph_common_type(*op, graph_op_of(*op)) == NPU_NO_TYPE)
+      return false;
+    if (rewrites)
+      graph_check_fill_values(&job->arena, *op, &job->placement);
+    size_t checks = job->sizes.late_checks;
+    step->loop = loop_read(&reader, *op);
+    step->is_checked = job->sizes.late_checks != checks;
+    step->obstacle = step->loop ? NULL : reader.obstacle;
+    if (reader.failed)
+      return false;
+  }
+  return true;
+}
+
+static bool has_graph_ops(Ops ops) {
+  FOR_EACH (op, ops)
+    if (graph_op_of(*op))
+      return true;
+  return false;
+}
+
+static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *state, bool rewrites) {
+  Job job = {.root = root, .target = target};
+  job.sizes.arena = job.placement.arena = &job.arena;
+  Ops ops = host_ops(&job.arena, root);
+  bool ok = true;
+  if (rewrites && has_graph_ops(ops)) {
+    ok = promote_types(root, false);
+    ops = host_ops(&job.arena, root);
+  }
+  ok = ok && read_steps(&job, ops, rewrites) && sweep(&job, state);
+  FOR_EACH (op, job.obsolete)
+    mlirOperationDestroy(*op);
+  arena_free(&job.arena);
+  if (ok && rewrites)
+    erase_dead_ops(root);
+  return ok;
+}
+
+bool job_run(MlirOperation root, const Target *target, Sweep *sweep, void *state) {
+  return run(root, target, sweep, state, true);
+}
+
+bool job_inspect(MlirOperation root, const Target *target, Sweep *sweep, void *state) {
+  return run(root, target, sweep, state, false);
+}
+
+Step *job_step(const Job *job, MlirOperation op) {
+  return op.ptr ? map_get(&job->step_of_op, op.ptr, 0) : NULL;
+}
+
+void job_give_results(Job *job, const Loop *loop, const MlirValue *results) {
+  for (int i = 0; i < loop->outputs.count; i++)
+    if (results[i].ptr)
+      mlirValueReplaceAllUsesOfWith(loop->outputs.items[i].value, results[i]);
+  if (!result_count(loop->op))
+    PUSH(&job->arena, job->obsolete, loop->op);
+}
+
+void job_replace(Job *job, const Loop *loop) {
+  Builder builder = builder_before(loop->op);
+  job_give_results(job, loop, loop_write(&job->sizes, &builder, loop));
+}
+
+bool reads_mutable(const Job *job, const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (is_mutable(&job->placement, input->value))
+      return true;
+  return false;
+}

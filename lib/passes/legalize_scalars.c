@@ -1,0 +1,272 @@
+// --npu-legalize-scalars leaves device work with no type or op that the target lacks.
+//
+//   linalg.generic ins(%x, %s : tensor<?xf32>, tensor<f64>) { mulf(%a, truncf(%b)) }
+// becomes
+//   %wide = npu.item %s : tensor<f64>
+//   %factor = arith.truncf %wide : f64 to f32
+//   linalg.generic ins(%x : tensor<?xf32>) { mulf(%a, %factor) }
+//
+// What cannot be narrowed or hoisted runs on the host, between npu.to_host and npu.to_device.
+#include "analysis/fit.h"
+#include "analysis/inline.h"
+#include "passes/job.h"
+#include "passes/narrow.h"
+#include "passes/passes.h"
+
+enum { MOST_PRODUCERS_TO_TRY = 16 };
+
+typedef enum {
+  VARYING,
+  UNIFORM,  // The same in each step.
+  HOSTBOUND // Uniform, and computed from something that a kernel cannot take.
+} Uniformity;
+
+static Uniformity input_uniformity(const Job *job, const Access *input) {
+  if (input->kind == ACCESS_SCALAR)
+    return type_in(job->target->scalar_types, input->type) ? UNIFORM : HOSTBOUND;
+  return rank_of(input->value) == 0 && is_on_host(&job->placement, input->value) ? HOSTBOUND : VARYING;
+}
+
+static Uniformity *classify(Job *job, const Loop *loop) {
+  Uniformity *classes = NEW(&job->arena, Uniformity, loop->body.nodes.count);
+  for (int n = 0; n < loop->body.nodes.count; n++) {
+    const Node *node = node_at(&loop->body, n);
+    bool legal = target_has_node(job->target, &loop->body, node);
+    OpKind kind = SCALAR_OPS[node->op].kind;
+    if (node->op == OP_INPUT)
+      classes[n] = input_uniformity(job, &loop->inputs.items[node->detail]);
+    else if (node->op == OP_CONSTANT)
+      classes[n] = UNIFORM;
+    // The host's math library may round otherwise than the device's.
+    else if (kind != KIND_LEAF && !(kind == KIND_APPROXIMATE && legal))
+      classes[n] = legal ? UNIFORM : HOSTBOUND;
+    FOR_OPERANDS (i, node)
+      if (classes[n] != VARYING && classes[node->operands[i]] != UNIFORM)
+        classes[n] = classes[node->operands[i]];
+  }
+  return classes;
+}
+
+// The smallest scalar type of the target that holds every value of `type`.
+static NpuType carrier_type(const Target *target, NpuType type) {
+  static const NpuType carriers[] = {NPU_I32, NPU_I64, NPU_F32, NPU_F64};
+  if (type_in(target->scalar_types, type))
+    return type;
+  for (int i = 0; i < COUNT(carriers); i++)
+    if (type_in(target->scalar_types, carriers[i]) && is_float(carriers[i]) == is_float(type) &&
+        TYPES[carriers[i]].bits >= TYPES[type].bits)
+      return carriers[i];
+  return type;
+}
+
+typedef struct {
+  Job *job;
+  Loop *from, *to;
+  Builder builder;
+  MlirValue *on_host; // For each node of `from`, and the casts that are added to it.
+  int *renumbered;
+} Hoister;
+
+static void pass_by_value(Hoister *hoister, int n) {
+  Body *body = &hoister->from->body;
+  NpuType type = node_type(body, n), carrier = carrier_type(hoister->job->target, type);
+  body->location = hoister->to->body.location = node_at(body, n)->location;
+  int widened = body_convert(body, n, type, carrier);
+  MlirValue scalar = body_write(&hoister->builder, body, widened, hoister->on_host);
+  int read = loop_read_input(hoister->to, scalar_access(scalar));
+  hoister->renumbered[n] = body_convert(&hoister->to->body, read, carrier, type);
+}
+
+// The host ops are built at once; if the loop is not used after all, they are swept as dead.
+static Loop *hoist(Job *job, const Loop *loop) {
+  IndexMap counters = index_map_identity(&job->arena, loop->rank);
+  Loop *from = loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop, counters, NULL);
+  const Uniformity *classes = classify(job, from);
+  int count = from->body.nodes.count;
+  Hoister hoister = {job, from, loop_new(&job->arena, loop, loop->rank, loop->sizes), builder_before(loop->op),
+                     NEW(&job->arena, MlirValue, 3 * count), NEW(&job->arena, int, count)};
+  bool *on_device = NEW(&job->arena, bool, count);
+  FOR_EACH (output, from->outputs)
+    on_device[output->node] = true;
+  for (int n = count; n-- > 0;)
+    if (on_device[n] && classes[n] != HOSTBOUND)
+      FOR_OPERANDS (i, node_at(&from->body, n))
+        on_device[node_at(&from->body, n)->operands[i]] = true;
+  for (int n = 0; n < count; n++) {
+    Node node = *node_at(&from->body, n);
+    if (node.op == OP_INPUT && classes[n] != VARYING)
+      hoister.on_host[n] = build_host_scalar(&hoister.builder, from->inputs.items[node.detail].value);
+    if (on_device[n] && classes[n] == HOSTBOUND)
+      pass_by_value(&hoister, n);
+    else if (on_device[n])
+      hoister.renumbered[n] = loop_import(hoister.to, from, n, counters, hoister.renumbered);
+  }
+  FOR_EACH (output, from->outputs)
+    loop_copy_output(hoister.to, *output, counters, hoister.renumbered[output->node]);
+  return loop_compact(hoister.to);
+}
+
+static bool is_legal(Job *job, const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (input_uniformity(job, input) == HOSTBOUND)
+      return false;
+  return !find_obstacle(job->target, loop).what;
+}
+
+// A producer that hands the loop a tensor of a type that the target lacks.
+static const Loop *wide_producer(const Job *job, const Loop *loop) {
+  FOR_EACH (input, loop->inputs) {
+    if (input->kind != ACCESS_ELEMENT || type_in(job->target->element_types, input->type))
+      continue;
+    const Step *source = job_source(job, view_source(input->value));
+    if (source && source->loop && !source->loop->on_host && !is_mutable(&job->placement, input->value) &&
+        !reads_mutable(job, source->loop))
+      return source->loop;
+  }
+  return NULL;
+}
+
+static bool has_legal_outputs(const Target *target, const Loop *loop) {
+  FOR_EACH (output, loop->outputs)
+    if (!type_in(target->element_types, output->type))
+      return false;
+  return result_count(loop->op) > 0;
+}
+
+static Loop *with_wide_producers(Job *job, const Loop *loop) {
+  const Loop *producer = has_legal_outputs(job->target, loop) ? wide_producer(job, loop) : NULL;
+  for (int tries = 0; producer && tries < MOST_PRODUCERS_TO_TRY; tries++) {
+    Loop *joined = loop_inline(&job->sizes, loop, producer);
+    if (!joined || !(producer = wide_producer(job, joined)))
+      return joined;
+    loop = joined;
+  }
+  return NULL;
+}
+
+static MlirValue build_copy(Builder *builder, const char *op, MlirValue tensor) {
+  return BUILD_VALUE(builder, op, OPERANDS(tensor), RESULT(mlirValueGetType(tensor)));
+}
+
+static bool is_device_tensor(const Job *job, MlirValue value) {
+  return is_tensor(value) && !is_on_host(&job->placement, value);
+}
+
+static void run_on_host(Job *job, Loop *loop) {
+  Builder builder = builder_before(loop->op);
+  bool moves = !loop->on_host;
+  loop->on_host = true;
+  FOR_EACH (input, loop->inputs)
+    if (is_device_tensor(job, input->value))
+      input->value = build_copy(&builder, "npu.to_host", input->value);
+  FOR_EACH (output, loop->outputs)
+    if (is_tensor(output->value))
+      output->init = NO_VALUE;
+  MlirValue *results = loop_write(&job->sizes, &builder, loop);
+  for (int i = 0; moves && i < result_count(loop->op); i++)
+    results[i] = build_copy(&builder, "npu.to_device", results[i]);
+  job_give_results(job, loop, results);
+}
+
+static void legalize_host_loop(Job *job, Loop *loop) {
+  bool rewrites = loop->is_stale;
+  FOR_EACH (input, loop->inputs)
+    rewrites |= is_device_tensor(job, input->value);
+  if (rewrites)
+    run_on_host(job, loop);
+}
+
+// Returns whether the op was replaced.
+static bool legalize_device_loop(Job *job, Loop *loop) {
+  if (is_legal(job, loop)) {
+    bool rewrites = loop->is_stale || (loop->named_types & ~job->target->element_types);
+    if (rewrites)
+      job_replace(job, loop);
+    return rewrites;
+  }
+  Loop *legal = hoist(job, narrow_loop(job->target, loop));
+  Obstacle obstacle = find_obstacle(job->target, legal);
+  const Loop *joined = obstacle.what ? with_wide_producers(job, loop) : NULL;
+  if (joined)
+    legal = hoist(job, narrow_loop(job->target, joined));
+  if (!obstacle.what || (joined && !find_obstacle(job->target, legal).what)) {
+    job_replace(job, legal);
+    return true;
+  }
+  remark(obstacle.location, "'%s' runs on the host: %s lacks %s", op_name(loop->op),
+         job->target->name, obstacle.what);
+  run_on_host(job, loop);
+  return true;
+}
+
+static bool is_needed(const Map *replaced, MlirOperation op) {
+  for (int i = 0; i < result_count(op); i++)
+    FOR_USES (use, result(op, i))
+      if (!map_get(replaced, user(use).ptr, 0))
+        return true;
+  return !result_count(op);
+}
+
+static void remark_on_foreign_op(const Job *job, MlirOperation op) {
+  for (int i = 0; op_in(op, "linalg.") && i < operand_count(op); i++) {
+    NpuType type = type_of(operand(op, i));
+    if (type != NPU_NO_TYPE && !type_in(job->target->element_types, type) &&
+        is_device_tensor(job, operand(op, i))) {
+      remark(location_of(op), "'%s' is left as it is, but %s lacks %s", op_name(op),
+             job->target->name, TYPES[type].name);
+      return;
+    }
+  }
+}
+
+static bool legalize(Job *job, void *state) {
+  (void)state;
+  Map replaced = {0};
+  for (int i = job->steps.count; i-- > 0;) {
+    const Step *step = &job->steps.items[i];
+    bool gone = false;
+    if (!step->loop)
+      remark_on_foreign_op(job, step->op);
+    else if (step->loop->on_host)
+      legalize_host_loop(job, step->loop);
+    else
+      gone = !is_needed(&replaced, step->op) || legalize_device_loop(job, step->loop);
+    if (gone)
+      map_put(&job->arena, &replaced, step->op.ptr, 0, step);
+  }
+  return true;
+}
+
+// Neighbours on the host hand values over directly, and share one copy of a device tensor.
+static void drop_round_trips(MlirOperation root) {
+  Arena arena = {0};
+  Placement placement = {.arena = &arena};
+  Map copies = {0};
+  Ops ops = host_ops(&arena, root), to_host = {0};
+  FOR_EACH (op, ops)
+    if (op_is(*op, "npu.to_host"))
+      PUSH(&arena, to_host, *op);
+  for (int i = 0; to_host.count && i < ops.count; i++)
+    placement_note_mutation(&placement, ops.items[i]);
+  FOR_EACH (op, to_host) {
+    MlirValue source = operand(*op, 0);
+    intptr_t block = (intptr_t)mlirOperationGetBlock(*op).ptr;
+    MlirValue known = op_is(definition(source), "npu.to_device") ? operand(definition(source), 0)
+                                                                 : (MlirValue){map_get(&copies, source.ptr, block)};
+    if (known.ptr && !is_mutable(&placement, source))
+      mlirValueReplaceAllUsesOfWith(result(*op, 0), known);
+    else
+      map_put(&arena, &copies, source.ptr, block, result(*op, 0).ptr);
+  }
+  if (to_host.count)
+    erase_dead_ops(root);
+  arena_free(&arena);
+}
+
+bool run_legalize_scalars(MlirOperation root, const char *request) {
+  Target target;
+  if (!target_select(root, request, &target) || !job_run(root, &target, legalize, NULL))
+    return false;
+  drop_round_trips(root);
+  return true;
+}

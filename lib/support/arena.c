@@ -1,0 +1,54 @@
+#include "support/arena.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_CHUNK_BYTES = 1 << 12, LARGEST_CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
+
+struct ArenaChunk {
+  struct ArenaChunk *previous;
+  size_t bytes;
+  _Alignas(ALIGNMENT) char data[];
+};
+
+static void add_chunk(Arena *arena, size_t needed) {
+  size_t bytes = arena->chunks ? 2 * arena->chunks->bytes : FIRST_CHUNK_BYTES;
+  bytes = (size_t)max64(min64((int64_t)bytes, LARGEST_CHUNK_BYTES), (int64_t)needed);
+  struct ArenaChunk *chunk = malloc(sizeof *chunk + bytes);
+  if (!chunk) { // MLIR itself stops here too; tensor memory never comes from an arena.
+    fputs("error: the compiler is out of memory\n", stderr);
+    abort();
+  }
+  chunk->previous = arena->chunks;
+  chunk->bytes = bytes;
+  *arena = (Arena){chunk, chunk->data, chunk->data + bytes};
+}
+
+void *arena_alloc(Arena *arena, size_t bytes) {
+  bytes = (bytes + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+  if (!arena->next || (size_t)(arena->end - arena->next) < bytes)
+    add_chunk(arena, bytes);
+  void *memory = arena->next;
+  arena->next += bytes;
+  return memset(memory, 0, bytes);
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t bytes) {
+  void *copy = arena_alloc(arena, bytes);
+  return bytes ? memcpy(copy, data, bytes) : copy;
+}
+
+void *arena_grow(Arena *arena, const void *items, int count, int *capacity, size_t item_bytes) {
+  *capacity = count ? 2 * count : 4;
+  void *grown = arena_alloc(arena, (size_t)*capacity * item_bytes);
+  return count ? memcpy(grown, items, (size_t)count * item_bytes) : grown;
+}
+
+void arena_free(Arena *arena) {
+  for (struct ArenaChunk *chunk = arena->chunks, *previous; chunk; chunk = previous) {
+    previous = chunk->previous;
+    free(chunk);
+  }
+  *arena = (Arena){0};
+}

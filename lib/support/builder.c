@@ -1,0 +1,70 @@
+#include "support/builder.h"
+
+Builder builder_before(MlirOperation op) {
+  return (Builder){mlirOperationGetContext(op), mlirOperationGetBlock(op), op, location_of(op)};
+}
+
+Builder builder_after(MlirOperation op) {
+  Builder builder = builder_before(op);
+  builder.before = mlirOperationGetNextInBlock(op);
+  return builder;
+}
+
+Builder builder_at_end(MlirBlock block, MlirLocation location) {
+  return (Builder){mlirLocationGetContext(location), block, NO_OP, location};
+}
+
+MlirOperation build_op(Builder *builder, const OpSpec *spec) {
+  MlirOperationState state = mlirOperationStateGet(ref(spec->name), builder->location);
+  if (spec->operand_count)
+    mlirOperationStateAddOperands(&state, spec->operand_count, spec->operands);
+  if (spec->result_count)
+    mlirOperationStateAddResults(&state, spec->result_count, spec->results);
+  if (spec->body.ptr) {
+    MlirRegion region = mlirRegionCreate();
+    mlirRegionAppendOwnedBlock(region, spec->body);
+    mlirOperationStateAddOwnedRegions(&state, 1, &region);
+  }
+  MlirOperation op = mlirOperationCreate(&state);
+  // Setting attributes afterwards spares MLIR a dictionary that it would keep for good.
+  for (int i = 0; i < MAX_OP_ATTRIBUTES; i++)
+    if (spec->attributes[i].value.ptr)
+      mlirOperationSetAttributeByName(op, ref(spec->attributes[i].name), spec->attributes[i].value);
+  mlirBlockInsertOwnedOperationBefore(builder->block, builder->before, op);
+  return op;
+}
+
+MlirAttribute i64_attribute(MlirContext context, int64_t value) {
+  return mlirIntegerAttrGet(mlirIntegerTypeGet(context, 64), value);
+}
+
+MlirAttribute string_attribute(MlirContext context, const char *value) {
+  return mlirStringAttrGet(context, ref(value));
+}
+
+MlirValue build_constant(Builder *builder, NpuType type, Bits bits) {
+  return BUILD_VALUE(builder, "arith.constant", RESULT(mlir_type(builder->context, type)),
+                     .attributes = {{"value", bits_to_attribute(builder->context, type, bits)}});
+}
+
+MlirValue build_index(Builder *builder, int64_t value) {
+  return build_constant(builder, NPU_INDEX, (Bits)value);
+}
+
+MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type) {
+  if (type_of(scalar) == type)
+    return scalar;
+  return BUILD_VALUE(builder, "builtin.unrealized_conversion_cast", OPERANDS(scalar),
+                     RESULT(mlir_type(builder->context, type)));
+}
+
+MlirValue build_shape_cast(Builder *builder, MlirValue tensor, MlirType type) {
+  if (mlirTypeEqual(mlirValueGetType(tensor), type))
+    return tensor;
+  return BUILD_VALUE(builder, "tensor.cast", OPERANDS(tensor), RESULT(type));
+}
+
+void build_assert(Builder *builder, MlirValue condition, const char *message) {
+  BUILD(builder, "cf.assert", OPERANDS(condition),
+        .attributes = {{"msg", string_attribute(builder->context, message)}});
+}

@@ -1,0 +1,44 @@
+// What MLIR's C API cannot express. dialect/Glue.cpp implements it.
+#ifndef NPU_SUPPORT_GLUE_H
+#define NPU_SUPPORT_GLUE_H
+
+#include "mlir-c/Diagnostics.h"
+#include "mlir-c/IR.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void glue_emit(MlirLocation location, MlirDiagnosticSeverity severity, const char *message);
+
+enum { EFFECT_READ = 1, EFFECT_WRITE = 2 };
+// What the op, or an op inside it, may do to memory. An unknown op may do both.
+unsigned glue_effects(MlirOperation op);
+bool glue_is_dead(MlirOperation op);
+
+// The operand that a destination-style op writes `result` into, or null.
+MlirValue glue_destination(MlirValue result);
+// The position of a destination-style op's first destination; -1 for other ops.
+int glue_first_destination(MlirOperation op);
+// Whether this is a linalg op whose loops are all parallel.
+bool glue_is_parallel_linalg(MlirOperation op);
+MlirAttribute glue_parallel_iterators(MlirContext context, int count);
+// Computes a result's size from its op's operands, before that op. Null if the op cannot say.
+MlirValue glue_reify_size(MlirValue result, int dim);
+
+// The bytes of a dense_resource attribute, or NULL.
+const void *glue_resource_data(MlirAttribute attribute);
+
+// The glue that only whole programs need is in dialect/Tools.cpp.
+
+void glue_register_upstream_passes(void);
+// A context that knows every upstream dialect and LLVM translation, and ours.
+MlirContext glue_create_context(void);
+// Drops a byte-order mark, parses and verifies; diagnostics carry `name`.
+MlirModule glue_parse(MlirContext context, MlirStringRef source, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

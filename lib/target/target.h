@@ -1,0 +1,51 @@
+// What a chip can do. A profile is read from YAML, and kept in the module as `npu.target`.
+#ifndef NPU_TARGET_TARGET_H
+#define NPU_TARGET_TARGET_H
+
+#include "support/ir.h"
+#include "support/scalar_ops.h"
+
+#define DEFAULT_TARGET "ascend910b4"
+
+enum { MAX_KERNEL_ARGUMENTS = 256 };
+
+typedef struct {
+  const char *name; // These strings belong to the MLIR context.
+  const char *chip; // The vendor compiler's name for it, or "".
+  TypeSet element_types, scalar_types;
+  int64_t cores, local_memory, alignment, max_arguments, max_blocks;
+  TypeSet lacks[NO_OPCODE];
+  MlirAttribute attribute;
+} Target;
+
+// Finds the target for `op`: `request` if it is not empty (a built-in name or a file), else the one
+// that an enclosing module records, else the default. Records it if `op` is a module.
+bool target_select(MlirOperation op, const char *request, Target *target);
+
+bool target_from_attribute(MlirAttribute profile, MlirLocation location, Target *target);
+
+// For the readers of profiles: one setting, with a location for each of its parts.
+typedef struct {
+  const char *text;
+  MlirLocation location;
+} Word;
+
+typedef struct Setting {
+  Word key;
+  enum { FORM_WORD, FORM_LIST, FORM_MAPPING } form;
+  VEC(Word) words;
+  VEC(struct Setting) children;
+} Setting;
+
+bool target_from_settings(const Setting *profile, Target *target);
+bool yaml_read_settings(Arena *arena, MlirContext context, const char *path, MlirStringRef text,
+                        Setting *profile);
+
+typedef struct {
+  const char *name, *text;
+} BuiltinTarget;
+
+// Made from targets/*.yaml by the build. The last has no name.
+extern const BuiltinTarget BUILTIN_TARGETS[];
+
+#endif
