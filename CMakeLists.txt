@@ -51,7 +51,7 @@ add_library(npu-compiler OBJECT ${compiler} builtin_targets.c
   dialect/Bufferization.cpp dialect/Dialect.cpp dialect/Glue.cpp dialect/GraphOps.cpp dialect/Passes.cpp)
 add_dependencies(npu-compiler npu-tablegen)
 
-file(GLOB back_ends CONFIGURE_DEPENDS lib/emit/*.c lib/runtime/*.c)
+file(GLOB back_ends CONFIGURE_DEPENDS lib/emit/*.c lib/runtime/*.c lib/driver/*.c)
 add_library(NPU SHARED ${back_ends} dialect/Tools.cpp)
 target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries OpenMP::OpenMP_C)
 target_link_options(NPU PRIVATE LINKER:--build-id LINKER:--no-undefined)
@@ -62,7 +62,7 @@ if(NOT NPU_STATIC_MLIR)
   target_link_libraries(NPUPlugin PRIVATE npu-compiler npu-mlir-libraries)
 endif()
 
-foreach(tool npu-opt npu-lsp-server)
+foreach(tool npu-opt npu-run npu-lsp-server)
   add_executable(${tool} tools/${tool}.c)
   target_link_libraries(${tool} PRIVATE NPU)
 endforeach()

@@ -19,7 +19,8 @@ include(AddMLIR)
 
 add_library(npu-mlir-libraries INTERFACE)
 # The C API comes only as archives. Naming their targets would bring in a second copy of MLIR.
-foreach(part Linalg Target IR)
+foreach(part ExecutionEngine Linalg IR)
   target_link_libraries(npu-mlir-libraries INTERFACE "${LLVM_LIBRARY_DIR}/libMLIRCAPI${part}.a")
 endforeach()
-target_link_libraries(npu-mlir-libraries INTERFACE MLIR LLVM "${YAML_LIBRARY}" m)
+target_link_libraries(npu-mlir-libraries INTERFACE
+  "${LLVM_LIBRARY_DIR}/libMLIRExecutionEngine.a" "${LLVM_LIBRARY_DIR}/libMLIRExecutionEngineUtils.a" MLIR LLVM "${YAML_LIBRARY}" m)

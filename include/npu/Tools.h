@@ -9,6 +9,8 @@ extern "C" {
 #endif
 
 NPU_API int npuOptMain(int argc, char **argv);
+NPU_API int npuRunMain(int argc, char **argv);
+NPU_API int npuTranslateMain(int argc, char **argv);
 NPU_API int npuLspServerMain(int argc, char **argv);
 
 #ifdef __cplusplus

@@ -193,3 +193,19 @@ int body_import(Body *body, Node node, const int *renumbered) {
     node.operands[i] = renumbered[node.operands[i]];
   return body_add(body, node);
 }
+
+void mark_operands(const Body *body, bool *marked, int count) {
+  for (int n = count; n-- > 0;)
+    if (marked[n])
+      FOR_OPERANDS (i, node_at(body, n))
+        marked[node_at(body, n)->operands[i]] = true;
+}
+
+int gather_indices(const Body *body, const Node *gather, int indices[NPU_MAX_RANK]) {
+  int rank = 0;
+  for (int link = gather->operands[0]; link != NO_NODE; link = node_at(body, link)->operands[1])
+    rank++;
+  for (int dim = rank, link = gather->operands[0]; dim-- > 0; link = node_at(body, link)->operands[1])
+    indices[dim] = node_at(body, link)->operands[0];
+  return rank;
+}

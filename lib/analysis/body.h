@@ -46,6 +46,11 @@ static inline bool is_constant(const Body *body, int node) {
 // The type that a node computes on: for a comparison or cast, that of its operand.
 NpuType node_operand_type(const Body *body, const Node *node);
 
+// Marks all that the marked ones among the first `count` nodes depend on.
+void mark_operands(const Body *body, bool *marked, int count);
+// Lists the nodes that index a gather, and returns their number.
+int gather_indices(const Body *body, const Node *gather, int indices[NPU_MAX_RANK]);
+
 #define FOR_OPERANDS(i, node) for (int i = 0; i < 3 && (node)->operands[i] != NO_NODE; i++)
 
 #endif

@@ -79,16 +79,18 @@ int loop_read_input(Loop *loop, Access input) {
   return body_leaf(&loop->body, OP_INPUT, input.type, (Bits)loop_add_input(loop, input));
 }
 
+// Adds no node that the sum does not use, or compacting would never end.
 static int import_index(Body *body, const int64_t *row, int loops) {
-  int sum = body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[0]);
+  int sum = row[0] ? body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[0]) : NO_NODE;
   for (int counter = 0; counter < loops; counter++) {
     if (!row[1 + counter])
       continue;
-    int term = body_apply(body, OP_MULI, body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)counter),
-                          body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[1 + counter]), NO_NODE);
-    sum = body_apply(body, OP_ADDI, term, sum, NO_NODE);
+    int term = body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)counter);
+    if (row[1 + counter] != 1)
+      term = body_apply(body, OP_MULI, term, body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[1 + counter]), NO_NODE);
+    sum = sum == NO_NODE ? term : body_apply(body, OP_ADDI, term, sum, NO_NODE);
   }
-  return sum;
+  return sum == NO_NODE ? body_leaf(body, OP_CONSTANT, NPU_INDEX, 0) : sum;
 }
 
 int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const int *renumbered) {
@@ -106,18 +108,20 @@ int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const
   return body_import(&into->body, copy, renumbered);
 }
 
+bool *needed_nodes(Arena *arena, const Loop *loop) {
+  bool *needed = NEW(arena, bool, loop->body.nodes.count);
+  FOR_EACH (output, loop->outputs)
+    needed[output->node] = true;
+  mark_operands(&loop->body, needed, loop->body.nodes.count);
+  return needed;
+}
+
 int *loop_absorb(Loop *into, const Loop *from, IndexMap counters, const int *replaced) {
-  enum { UNUSED, NEEDED };
   int count = from->body.nodes.count, *renumbered = NEW(into->body.arena, int, count);
-  FOR_EACH (output, from->outputs)
-    renumbered[output->node] = NEEDED;
-  for (int n = count; n-- > 0;)
-    if (renumbered[n] == NEEDED)
-      FOR_OPERANDS (i, node_at(&from->body, n))
-        renumbered[node_at(&from->body, n)->operands[i]] = NEEDED;
+  const bool *needed = needed_nodes(into->body.arena, from);
   for (int n = 0; n < count; n++) {
     const Node *node = node_at(&from->body, n);
-    if (renumbered[n] == UNUSED)
+    if (!needed[n])
       renumbered[n] = NO_NODE;
     else if (replaced && node->op == OP_INPUT && replaced[node->detail] != NO_NODE)
       renumbered[n] = replaced[node->detail];
@@ -141,16 +145,7 @@ Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int 
 }
 
 static bool has_unused_nodes(const Loop *loop) {
-  int count = loop->body.nodes.count, used = 0;
-  bool *seen = NEW(loop->body.arena, bool, count);
-  FOR_EACH (output, loop->outputs)
-    seen[output->node] = true;
-  FOR_EACH (node, loop->body.nodes)
-    FOR_OPERANDS (i, node)
-      seen[node->operands[i]] = true;
-  for (int n = 0; n < count; n++)
-    used += seen[n];
-  return used < count;
+  return memchr(needed_nodes(loop->body.arena, loop), false, (size_t)loop->body.nodes.count) != NULL;
 }
 
 Loop *loop_compact(const Loop *loop) {
@@ -236,8 +231,7 @@ bool is_projection(const Loop *loop, const Access *access) {
 static void append_word(Text *text, int64_t word) { text_append(text, &word, sizeof word); }
 
 static void append_access(Text *text, const Access *access, bool shapes) {
-  append_word(text, (int64_t)access->kind << 16 | access->type << 8 |
-                        (access->kind == ACCESS_TABLE ? rank_of(access->value) : 0));
+  append_word(text, (int64_t)access->kind << 8 | access->type);
   if (!shapes)
     return;
   append_word(text, rank_of(access->value));

@@ -52,6 +52,11 @@ typedef struct {
   Body body;
 } Loop;
 
+// Counts the inputs, and then the outputs.
+static inline const Access *loop_operand(const Loop *loop, int i) {
+  return i < loop->inputs.count ? &loop->inputs.items[i] : &loop->outputs.items[i - loop->inputs.count];
+}
+
 // An empty loop with the origin and placement of `like`.
 Loop *loop_new(Arena *arena, const Loop *like, int rank, const Size *sizes);
 // Returns the node that reads the input.
@@ -60,6 +65,8 @@ int loop_read_input(Loop *loop, Access input);
 int loop_add_input(Loop *loop, Access input);
 // Adds a node of `from`, whose counters are `counters` of `into` and whose nodes are `renumbered`.
 int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const int *renumbered);
+// Whether an output depends on each node.
+bool *needed_nodes(Arena *arena, const Loop *loop);
 // Adds all that the outputs of `from` need, and returns each node's number in `into`. Where
 // `replaced` has a node for an input, that stands in for it.
 int *loop_absorb(Loop *into, const Loop *from, IndexMap counters, const int *replaced);

@@ -28,10 +28,7 @@ static MlirValue write_node(Builder *builder, const Node *node, const MlirValue 
 MlirValue body_write(Builder *builder, const Body *body, int node, MlirValue *values) {
   bool *needed = NEW(body->arena, bool, node + 1);
   needed[node] = true;
-  for (int n = node; n >= 0; n--)
-    if (needed[n] && !values[n].ptr)
-      FOR_OPERANDS (i, node_at(body, n))
-        needed[node_at(body, n)->operands[i]] = true;
+  mark_operands(body, needed, node + 1);
   Builder at = *builder;
   for (int n = 0; n <= node; n++)
     if (needed[n] && !values[n].ptr)
@@ -171,10 +168,9 @@ MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op
 
 static MlirValue write_gather(Builder *builder, const Loop *loop, const Node *node, const MlirValue *values) {
   MlirValue table = loop->inputs.items[node->detail].value, operands[NPU_MAX_RANK + 1] = {table};
-  for (int at = rank_of(table), link = node->operands[0]; at > 0; at--) {
-    operands[at] = values[node_at(&loop->body, link)->operands[0]];
-    link = node_at(&loop->body, link)->operands[1];
-  }
+  int indices[NPU_MAX_RANK], rank = gather_indices(&loop->body, node, indices);
+  for (int dim = 0; dim < rank; dim++)
+    operands[1 + dim] = values[indices[dim]];
   MlirValue element = BUILD_VALUE(builder, is_tensor(table) ? "tensor.extract" : "memref.load",
                                   .operands = operands, .operand_count = rank_of(table) + 1,
                                   RESULT(mlir_type(builder->context, type_of(table))));

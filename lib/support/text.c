@@ -1,5 +1,7 @@
 #include "support/text.h"
 
+#include <locale.h>
+#include <stdlib.h>
 #include <string.h>
 
 Text text_new(Arena *arena) { return (Text){arena, arena_alloc(arena, 64), 0, 64}; }
@@ -39,6 +41,20 @@ void text_print(Text *text, const char *format, ...) {
   va_end(arguments);
 }
 
+void text_print_real(Text *text, double value, bool is_f32) {
+  locale_t plain = newlocale(LC_ALL_MASK, "C", NULL), previous = uselocale(plain);
+  char digits[40];
+  for (int precision = is_f32 ? 6 : 15; precision <= 17; precision++) {
+    snprintf(digits, sizeof digits, "%.*g", precision, value);
+    double back = strtod(digits, NULL);
+    if (is_f32 ? (float)back == value : back == value)
+      break;
+  }
+  freelocale(uselocale(previous));
+  int mantissa = (int)strcspn(digits, "e");
+  text_print(text, "%.*s%s%s", mantissa, digits, strchr(digits, '.') ? "" : ".0", digits + mantissa);
+}
+
 void text_quote(Text *text, MlirStringRef string) {
   text_append(text, "\"", 1);
   for (size_t i = 0; i < string.length; i++) {
@@ -70,4 +86,20 @@ const char *c_string(Arena *arena, MlirStringRef string) {
   Text text = text_new(arena);
   text_sink(string, &text);
   return text.data;
+}
+
+char *error_message(const char *where, const char *format, ...) {
+  Arena arena = {0};
+  Text text = text_new(&arena);
+  if (where && *where)
+    text_print(&text, "%s: ", where);
+  text_print(&text, "error: ");
+  va_list arguments;
+  va_start(arguments, format);
+  text_vprint(&text, format, arguments);
+  va_end(arguments);
+  text_print(&text, "\n");
+  char *message = strdup(text.data);
+  arena_free(&arena);
+  return message;
 }

@@ -1,0 +1,61 @@
+#include "driver/command.h"
+
+#include "support/file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_SOURCE_BYTES ((size_t)16 << 30)
+
+bool complain(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("error: ", stderr);
+  vfprintf(stderr, format, arguments);
+  fputc('\n', stderr);
+  va_end(arguments);
+  return false;
+}
+
+void print_messages(char *messages) {
+  if (messages)
+    fputs(messages, stderr);
+  free(messages);
+}
+
+int next_option(int argc, char **argv, const struct option *options, const char *usage) {
+  int option = getopt_long_only(argc, argv, ":ho:", options, NULL);
+  if (option == 'h' || option == 'V') {
+    fputs(option == 'h' ? usage : "npu-mlir " NPU_VERSION "\n", stdout);
+    exit(0);
+  }
+  if (option == ':')
+    complain("%s needs a value", argv[optind - 1]);
+  else if (option == '?')
+    complain("unknown option '%s'; see --help", argv[optind - 1]);
+  return option;
+}
+
+const char *input_path(int argc, char **argv) {
+  if (argc - optind <= 1)
+    return optind < argc ? argv[optind] : "-";
+  complain("expected one input file, but got '%s' and '%s'", argv[optind], argv[optind + 1]);
+  return NULL;
+}
+
+bool read_source(Arena *arena, const char *path, NpuSource *source) {
+  Text text = text_new(arena);
+  if (!read_file(path, MAX_SOURCE_BYTES, &text))
+    return complain("cannot read '%s': %s", path, strerror(errno));
+  source->data = text.data;
+  source->length = text.length;
+  source->name = strcmp(path, "-") == 0 ? "<stdin>" : path;
+  return true;
+}
+
+bool write_output(const char *path, MlirStringRef contents) {
+  bool ok = strcmp(path, "-") == 0 ? fwrite(contents.data, 1, contents.length, stdout) == contents.length && fflush(stdout) == 0
+                                   : write_file(path, contents);
+  return ok || complain("cannot write '%s': %s", path, strerror(errno));
+}

@@ -1,0 +1,148 @@
+// npu-run: compiles a function and runs it on the CPU.
+#include "driver/run.h"
+
+#include "npu/Tools.h"
+#include "runtime/literal.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char USAGE[] =
+    "usage: npu-run FILE [options]\n"
+    "Compiles a function through --npu-pipeline and runs its kernels on this CPU. FILE may be -.\n"
+    "Prints each result, and then each memref argument, as an MLIR literal.\n"
+    "\n"
+    "  --entry NAME      the function to run (default: the only public one)\n"
+    "  --input LITERAL   the next argument: 'dense<[1.0, 2.0]> : tensor<2xf32>' or '0.5 : f64'\n"
+    "  --seed N          fill the arguments not given with random values\n"
+    "  --target TARGET   a built-in target or a YAML file (default: ascend910b4)\n"
+    "  --check           also run stock MLIR's lowering, and fail if the results differ\n"
+    "  --reference FILE  check against this program instead of FILE itself\n"
+    "  --benchmark       print the time of a call instead of the results\n"
+    "  --peers           with --benchmark, also time stock MLIR and a plain copy\n"
+    "  -o FILE           write the results there\n";
+
+typedef struct {
+  Arena arena;
+  NpuSource source, reference;
+  Literals literals;
+  const char *reference_path, *output_path;
+  uint64_t seed;
+  bool has_seed, checks, benchmarks, has_peers;
+  Survey survey;
+  NpuProgram *program, *stock, *peer;
+  Tensors arguments, stock_arguments, results, stock_results;
+} Run;
+
+static bool read_seed(Run *run, const char *text) {
+  char *end;
+  errno = 0;
+  run->seed = (uint64_t)strtoll(text, &end, 10);
+  return run->has_seed = (*text && !*end && !errno) || complain("--seed takes a whole number, not '%s'", text);
+}
+
+static bool read_options(Run *run, int argc, char **argv) {
+  static const struct option options[] = {
+      {"entry", required_argument, NULL, 'e'},     {"input", required_argument, NULL, 'i'}, {"seed", required_argument, NULL, 's'},
+      {"target", required_argument, NULL, 't'},    {"check", no_argument, NULL, 'c'},       {"reference", required_argument, NULL, 'r'},
+      {"benchmark", no_argument, NULL, 'b'},       {"peers", no_argument, NULL, 'p'},       COMMON_OPTIONS};
+  for (int option; (option = next_option(argc, argv, options, USAGE)) != -1;) {
+    if (option == '?' || option == ':' || (option == 's' && !read_seed(run, optarg)))
+      return false;
+    if (option == 'i')
+      PUSH(&run->arena, run->literals, optarg);
+    run->source.entry = option == 'e' ? optarg + (*optarg == '@') : run->source.entry;
+    run->source.target = option == 't' ? optarg : run->source.target;
+    run->reference_path = option == 'r' ? optarg : run->reference_path;
+    run->output_path = option == 'o' ? optarg : run->output_path;
+    run->checks |= option == 'c' || option == 'r';
+    run->benchmarks |= option == 'b' || option == 'p';
+    run->has_peers |= option == 'p';
+  }
+  const char *path = input_path(argc, argv);
+  if (!path || !read_source(&run->arena, path, &run->source))
+    return false;
+  run->reference = run->source;
+  return !run->reference_path || read_source(&run->arena, run->reference_path, &run->reference);
+}
+
+static bool compile(const NpuSource *source, NpuLowering lowering, NpuProgram **program) {
+  char *messages;
+  *program = npuCompile(source, lowering, &messages);
+  if (lowering == NPU_KERNELS || !*program)
+    print_messages(messages);
+  else
+    free(messages);
+  return *program != NULL;
+}
+
+// `outputs` gets the results, and then the memref arguments.
+static bool call(Run *run, const NpuProgram *program, Tensors arguments, Tensors *outputs) {
+  const NpuSignature *signature = npuSignature(program);
+  NpuTensor *tensors = NEW(&run->arena, NpuTensor, signature->resultCount + arguments.count);
+  char *messages;
+  if (signature->argumentCount != arguments.count)
+    return complain("the reference takes %d arguments, not %d", signature->argumentCount, arguments.count);
+  NpuStatus status = npuRun(program, arguments.tensors, tensors, NULL, &messages);
+  print_messages(messages);
+  if (status != NPU_OK)
+    return false;
+  *outputs = (Tensors){signature->resultCount, tensors};
+  for (int i = 0; i < arguments.count; i++)
+    if (signature->arguments[i].isMemRef) {
+      tensors[outputs->count] = arguments.tensors[i];
+      tensors[outputs->count++].owner = NULL;
+    }
+  return true;
+}
+
+static bool print_results(Run *run) {
+  const NpuSignature *signature = npuSignature(run->program);
+  Text text = text_new(&run->arena);
+  for (int i = 0; i < run->results.count; i++) {
+    print_literal(&text, &run->results.tensors[i], i < signature->resultCount && signature->results[i].rank < 0);
+    text_print(&text, "\n");
+  }
+  return write_output(run->output_path, text_ref(&text));
+}
+
+static bool perform(Run *run) {
+  if (!compile(&run->source, NPU_KERNELS, &run->program) || ((run->has_seed || run->checks) && !survey_source(&run->reference, &run->survey)))
+    return false;
+  const NpuSignature *signature = npuSignature(run->program);
+  if (!make_arguments(&run->arena, signature, run->literals, run->has_seed ? &run->seed : NULL, &run->survey, &run->arguments) ||
+      (run->checks && !copy_arguments(&run->arena, signature, run->arguments, &run->stock_arguments)) ||
+      !call(run, run->program, run->arguments, &run->results))
+    return false;
+  if (run->checks && !(compile(&run->reference, NPU_STOCK, &run->stock) && call(run, run->stock, run->stock_arguments, &run->stock_results) &&
+                       check_outputs(run->results, run->stock_results, &run->survey)))
+    return false;
+  if (!run->benchmarks)
+    return print_results(run);
+  return (!run->has_peers || compile(&run->reference, NPU_STOCK_FUSED, &run->peer)) && benchmark(run->program, run->peer, run->arguments);
+}
+
+// A program's own loads and stores are not checked.
+static void report_crash(int number) {
+  static const char message[] = "error: the program crashed; check the indices and divisors of its own loops\n";
+  (void)number;
+  _exit(write(STDERR_FILENO, message, sizeof message - 1) < 0 ? 2 : 1);
+}
+
+int npuRunMain(int argc, char **argv) {
+  Run run = {.output_path = "-"};
+  signal(SIGSEGV, report_crash);
+  signal(SIGFPE, report_crash);
+  bool ok = read_options(&run, argc, argv) && perform(&run);
+  release_tensors(run.arguments);
+  release_tensors(run.stock_arguments);
+  release_tensors(run.results);
+  release_tensors(run.stock_results);
+  npuProgramDestroy(run.program);
+  npuProgramDestroy(run.stock);
+  npuProgramDestroy(run.peer);
+  arena_free(&run.arena);
+  return !ok;
+}

@@ -1,0 +1,46 @@
+// Generates a loop's code for this CPU, as LLVM IR that is already in vectors.
+#ifndef NPU_EMIT_CPU_KERNEL_H
+#define NPU_EMIT_CPU_KERNEL_H
+
+#include "analysis/loop.h"
+
+#include "llvm-c/Types.h"
+
+// A kernel has a stream for each input, then each output, then each loop that the body counts.
+typedef struct {
+  char *data;       // An NpuTensor for a table; for a counter that is not staged, its value.
+  int64_t row_step; // What to add to `data` for the next row.
+} Stream;
+
+typedef enum {
+  STREAM_DENSE,    // Elements follow each other along a row.
+  STREAM_UNIFORM,  // One element serves the whole row.
+  STREAM_COUNTING, // A counter that goes up by one along the row.
+  STREAM_FIXED,    // A counter that keeps its value along the row.
+  STREAM_BYPASS,   // An aligned dense output, written around the cache.
+} StreamMode;
+
+enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
+
+// Computes `count` elements of an op that has no vector form, in place in `a`.
+typedef void ScalarFallback(int op, int type, void *a, const void *b, int count);
+
+// `columns` is at least the kernel's lanes; the last vector of a row may overlap the one before.
+// Returns the faults that it met.
+typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows, ScalarFallback *fallback);
+
+typedef struct {
+  int vector_bytes;
+  bool has_avx512;
+  char library_abi;   // The letter in libmvec's names for vectors of this size, or 0.
+  void *vector_library;
+} CpuFeatures;
+
+enum { MAX_LANES = 64 };
+
+int cpu_lanes(const CpuFeatures *features, const Loop *loop);
+// Lists the loops that the body counts, in the order of their streams, and returns their number.
+int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]);
+void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features, const Loop *loop, const uint8_t *modes);
+
+#endif

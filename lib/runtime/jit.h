@@ -1,0 +1,13 @@
+// Turns loops into machine code, once for each distinct kernel in the process.
+#ifndef NPU_RUNTIME_JIT_H
+#define NPU_RUNTIME_JIT_H
+
+#include "emit/cpu_kernel.h"
+#include "npu/Program.h"
+
+const CpuFeatures *cpu_features(void);
+// `modes` has a StreamMode for each of the `count` streams. NULL if LLVM fails.
+CpuFunction *jit_function(const Loop *loop, const uint8_t *modes, int count);
+void jit_statistics(NpuStatistics *statistics);
+
+#endif

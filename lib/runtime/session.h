@@ -1,0 +1,29 @@
+// A parsed module, and the messages that working on it has given.
+#ifndef NPU_RUNTIME_SESSION_H
+#define NPU_RUNTIME_SESSION_H
+
+#include "npu/Program.h"
+#include "support/ir.h"
+
+typedef struct {
+  Arena arena;
+  MlirContext context;
+  MlirDiagnosticHandlerID handler;
+  int uses; // Of the context.
+  MlirModule module;
+  MlirOperation root;
+  Text messages;
+} Session;
+
+// Close the session whatever this returns. TOSA is lowered to linalg on the way in.
+bool session_open(Session *session, const NpuSource *source);
+void session_close(Session *session, char **messages);
+
+// Runs --npu-pipeline.
+bool session_lower(Session *session, const char *target);
+// The function named `name`, or the only public one if that is NULL. Null after an error.
+MlirOperation session_entry(Session *session, const char *name);
+
+bool run_pipeline(MlirOperation module, const char *passes);
+
+#endif

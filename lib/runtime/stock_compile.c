@@ -1,0 +1,101 @@
+#include "runtime/stock.h"
+
+#include "runtime/jit.h"
+#include "runtime/session.h"
+
+#define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
+#define BUFFERIZE                                                                                  \
+  "convert-elementwise-to-linalg,empty-tensor-to-alloc-tensor,"                                    \
+  "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "               \
+  "function-boundary-type-conversion=identity-layout-map},canonicalize"
+#define DEALLOCATE "buffer-deallocation-pipeline,func.func(optimize-allocation-liveness)"
+// Half types go through f32 one op at a time, so that each op rounds as it is written.
+#define TO_LLVM                                                                                    \
+  "convert-bufferization-to-memref,convert-linalg-to-loops,expand-strided-metadata,"               \
+  "convert-vector-to-scf,lower-affine,convert-scf-to-cf,math-extend-to-supported-types,"           \
+  "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"                           \
+  "arith-expand{include-bf16},convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"   \
+  "convert-math-to-funcs,convert-scf-to-cf,finalize-memref-to-llvm{use-generic-functions},"        \
+  "convert-to-llvm,reconcile-unrealized-casts"
+
+// Nothing else in the module may take a name that the compiled code needs, or stay if it is unused.
+static bool isolate_entry(MlirOperation module, MlirOperation function) {
+  MlirContext context = mlirOperationGetContext(module);
+  FOR_OPS (op, first_block(module))
+    if (op.ptr != function.ptr && (op_is(op, "func.func") || op_is(op, "ml_program.global")))
+      mlirOperationSetAttributeByName(op, ref("sym_visibility"), string_attribute(context, "private"));
+  if (mlirLogicalResultIsFailure(mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module)))
+    return fail(location_of(function), "cannot run a module that holds unregistered ops with regions");
+  mlirOperationSetAttributeByName(function, ref("sym_name"), string_attribute(context, ENTRY_NAME));
+  mlirOperationRemoveAttributeByName(function, ref("sym_visibility"));
+  mlirOperationSetAttributeByName(function, ref("llvm.emit_c_interface"), mlirUnitAttrGet(context));
+  return true;
+}
+
+// The caller's tensors are not ours to overwrite.
+static void protect_arguments(Arena *arena, MlirOperation function) {
+  MlirContext context = mlirOperationGetContext(function);
+  MlirBlock block = first_block(function);
+  MlirNamedAttribute constant = {mlirIdentifierGet(context, ref("bufferization.writable")), mlirBoolAttrGet(context, false)};
+  VEC(MlirAttribute) attributes = {0};
+  for (int i = 0; i < mlirBlockGetNumArguments(block); i++)
+    PUSH(arena, attributes, mlirDictionaryAttrGet(context, is_tensor(mlirBlockGetArgument(block, i)), &constant));
+  mlirOperationSetAttributeByName(function, ref("arg_attrs"), mlirArrayAttrGet(context, attributes.count, attributes.items));
+}
+
+// Upstream refuses to free buffers around unstructured loops or beside the user's own frees. They
+// are then freed when the function returns.
+static bool can_deallocate(Arena *arena, MlirOperation module) {
+  Ops ops = host_ops(arena, module);
+  FOR_EACH (op, ops)
+    if (op_is(*op, "memref.dealloc") || mlirOperationGetNumSuccessors(*op))
+      return false;
+  return true;
+}
+
+static bool all_functions_defined(MlirOperation module) {
+  FOR_OPS (op, first_block(module))
+    if (op_is(op, "func.func") && !first_block(op).ptr)
+      return fail(location_of(op), "cannot run a call to '%s', which has no body", symbol_name(op).data);
+  return true;
+}
+
+static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function, NpuLowering lowering) {
+  Arena scratch = {0};
+  bool ok = isolate_entry(module, function) && run_pipeline(module, "symbol-dce") && all_functions_defined(module) &&
+            (lowering == NPU_KERNELS || run_pipeline(module, "npu-lower-to-upstream")) &&
+            (lowering != NPU_STOCK_FUSED || run_pipeline(module, FUSE)) && add_runtime_checks(module, lowering == NPU_KERNELS);
+  if (ok)
+    protect_arguments(&scratch, function);
+  ok = ok && run_pipeline(module, BUFFERIZE) && (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
+       add_callbacks(arena, program, module, lowering == NPU_KERNELS) && run_pipeline(module, TO_LLVM);
+  arena_free(&scratch);
+  return ok;
+}
+
+StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function, NpuLowering lowering) {
+  StockProgram *program = NEW(arena, StockProgram, 1);
+  MlirLocation location = location_of(function);
+  program->uses_pool = lowering == NPU_KERNELS;
+  if (!lower(arena, program, mlirModuleGetOperation(module), function, lowering))
+    return NULL;
+  cpu_features();
+  program->engine = mlirExecutionEngineCreate(module, 3, 0, NULL, false, true);
+  if (program->engine.ptr) {
+    stock_register_callbacks(program->engine);
+    program->entry = (void (*)(void **))mlirExecutionEngineLookupPacked(program->engine, ref("_mlir_ciface_" ENTRY_NAME));
+  }
+  if (program->entry)
+    return program;
+  stock_destroy(program);
+  fail(location, "stock MLIR cannot lower this function to machine code");
+  return NULL;
+}
+
+void stock_destroy(StockProgram *program) {
+  if (program->engine.ptr)
+    mlirExecutionEngineDestroy(program->engine);
+  FOR_EACH (site, program->sites)
+    if (site->kernel)
+      cpu_kernel_destroy(site->kernel);
+}

@@ -1,0 +1,3 @@
+#include "npu/Tools.h"
+
+int main(int argc, char **argv) { return npuRunMain(argc, argv); }
