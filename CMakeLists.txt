@@ -62,7 +62,7 @@ if(NOT NPU_STATIC_MLIR)
   target_link_libraries(NPUPlugin PRIVATE npu-compiler npu-mlir-libraries)
 endif()
 
-foreach(tool npu-opt npu-run npu-lsp-server)
+foreach(tool npu-opt npu-run npu-translate npu-lsp-server)
   add_executable(${tool} tools/${tool}.c)
   target_link_libraries(${tool} PRIVATE NPU)
 endforeach()

@@ -12,7 +12,8 @@ namespace {
 
 struct LaunchModel : DstBufferizableOpInterfaceExternalModel<LaunchModel, LaunchOp> {
   // Results are tied to the tensor destinations alone.
-  AliasingValueList getAliasingValues(Operation *op, OpOperand &operand, const AnalysisState &) const {
+  AliasingValueList getAliasingValues(Operation *op, OpOperand &operand,
+                                      const AnalysisState &) const {
     unsigned next = 0;
     for (OpOperand &output : cast<LaunchOp>(op).getOutputsMutable()) {
       if (&output == &operand)
@@ -22,7 +23,8 @@ struct LaunchModel : DstBufferizableOpInterfaceExternalModel<LaunchModel, Launch
     return {};
   }
 
-  LogicalResult bufferize(Operation *op, RewriterBase &rewriter, const BufferizationOptions &options, BufferizationState &state) const {
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options, BufferizationState &state) const {
     auto launch = cast<LaunchOp>(op);
     SmallVector<Value> operands(op->getOperands()), results;
     for (OpOperand &operand : op->getOpOperands()) {
@@ -37,7 +39,8 @@ struct LaunchModel : DstBufferizableOpInterfaceExternalModel<LaunchModel, Launch
     }
     ArrayRef<Value> all = operands;
     size_t inputs = launch.getInputs().size();
-    LaunchOp::create(rewriter, op->getLoc(), TypeRange(), launch.getKernelAttr(), all.take_front(inputs), all.drop_front(inputs));
+    LaunchOp::create(rewriter, op->getLoc(), TypeRange(), launch.getKernelAttr(),
+                     all.take_front(inputs), all.drop_front(inputs));
     replaceOpWithBufferizedValues(rewriter, op, results);
     return success();
   }
@@ -45,13 +48,18 @@ struct LaunchModel : DstBufferizableOpInterfaceExternalModel<LaunchModel, Launch
 
 struct AllocModel : BufferizableOpInterface::ExternalModel<AllocModel, AllocOp> {
   bool bufferizesToAllocation(Operation *, Value) const { return true; }
-  bool resultBufferizesToMemoryWrite(Operation *, OpResult, const AnalysisState &) const { return false; }
-
-  FailureOr<BufferLikeType> getBufferType(Operation *, Value value, const BufferizationOptions &, const BufferizationState &, SmallVector<Value> &) const {
-    return cast<BufferLikeType>(getMemRefTypeWithStaticIdentityLayout(cast<TensorType>(value.getType())));
+  bool resultBufferizesToMemoryWrite(Operation *, OpResult, const AnalysisState &) const {
+    return false;
   }
 
-  LogicalResult bufferize(Operation *op, RewriterBase &rewriter, const BufferizationOptions &options, BufferizationState &) const {
+  FailureOr<BufferLikeType> getBufferType(Operation *, Value value, const BufferizationOptions &,
+                                          const BufferizationState &, SmallVector<Value> &) const {
+    return cast<BufferLikeType>(
+        getMemRefTypeWithStaticIdentityLayout(cast<TensorType>(value.getType())));
+  }
+
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options, BufferizationState &) const {
     auto alloc = cast<AllocOp>(op);
     auto type = cast<MemRefType>(getMemRefTypeWithStaticIdentityLayout(alloc.getType()));
     FailureOr<Value> buffer = options.createAlloc(rewriter, op->getLoc(), type, alloc.getSizes());
@@ -62,10 +70,15 @@ struct AllocModel : BufferizableOpInterface::ExternalModel<AllocModel, AllocOp> 
 };
 
 // Upstream has one memory, so a copy between host and device is the buffer itself.
-template <typename OpType> struct ReaderModel : BufferizableOpInterface::ExternalModel<ReaderModel<OpType>, OpType> {
+template <typename OpType>
+struct ReaderModel : BufferizableOpInterface::ExternalModel<ReaderModel<OpType>, OpType> {
   static constexpr bool LOADS = std::is_same_v<OpType, ItemOp>;
-  bool bufferizesToMemoryRead(Operation *, OpOperand &, const AnalysisState &) const { return LOADS; }
-  bool bufferizesToMemoryWrite(Operation *, OpOperand &, const AnalysisState &) const { return false; }
+  bool bufferizesToMemoryRead(Operation *, OpOperand &, const AnalysisState &) const {
+    return LOADS;
+  }
+  bool bufferizesToMemoryWrite(Operation *, OpOperand &, const AnalysisState &) const {
+    return false;
+  }
 
   AliasingValueList getAliasingValues(Operation *op, OpOperand &, const AnalysisState &) const {
     if (LOADS)
@@ -73,11 +86,13 @@ template <typename OpType> struct ReaderModel : BufferizableOpInterface::Externa
     return {{op->getResult(0), BufferRelation::Equivalent}};
   }
 
-  LogicalResult bufferize(Operation *op, RewriterBase &rewriter, const BufferizationOptions &options, BufferizationState &state) const {
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options, BufferizationState &state) const {
     FailureOr<Value> buffer = getBuffer(rewriter, op->getOperand(0), options, state);
     if (failed(buffer))
       return failure();
-    Value value = LOADS ? memref::LoadOp::create(rewriter, op->getLoc(), *buffer, ValueRange()) : *buffer;
+    Value value =
+        LOADS ? memref::LoadOp::create(rewriter, op->getLoc(), *buffer, ValueRange()) : *buffer;
     replaceOpWithBufferizedValues(rewriter, op, value);
     return success();
   }

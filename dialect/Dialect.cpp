@@ -27,7 +27,8 @@ struct Inliner : DialectInlinerInterface {
 };
 
 LogicalResult verifyNamed(Operation *op, NamedAttribute named, Type type) {
-  return success(verify_attribute(wrap(op), {wrap(named.getName()), wrap(named.getValue())}, wrap(type)));
+  return success(
+      verify_attribute(wrap(op), {wrap(named.getName()), wrap(named.getValue())}, wrap(type)));
 }
 
 } // namespace
@@ -46,11 +47,13 @@ LogicalResult NPUDialect::verifyOperationAttribute(Operation *op, NamedAttribute
   return verifyNamed(op, attribute, {});
 }
 
-LogicalResult NPUDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned argIndex, NamedAttribute attribute) {
+LogicalResult NPUDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned argIndex,
+                                                   NamedAttribute attribute) {
   return verifyNamed(op, attribute, cast<FunctionOpInterface>(op).getArgumentTypes()[argIndex]);
 }
 
-LogicalResult NPUDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned resultIndex, NamedAttribute attribute) {
+LogicalResult NPUDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned resultIndex,
+                                                      NamedAttribute attribute) {
   return verifyNamed(op, attribute, cast<FunctionOpInterface>(op).getResultTypes()[resultIndex]);
 }
 
@@ -63,7 +66,8 @@ ParseResult KernelOp::parse(OpAsmParser &parser, OperationState &result) {
   if (parser.parseSymbolName(name, "sym_name", result.attributes) ||
       parser.parseArgumentList(arguments, OpAsmParser::Delimiter::Paren, /*allowType=*/true) ||
       parser.parseKeyword("tile") || parser.parseAttribute(tile, i64, "tile", result.attributes) ||
-      parser.parseKeyword("blocks") || parser.parseAttribute(blocks, i64, "blocks", result.attributes) ||
+      parser.parseKeyword("blocks") ||
+      parser.parseAttribute(blocks, i64, "blocks", result.attributes) ||
       parser.parseOptionalAttrDictWithKeyword(result.attributes))
     return failure();
   return parser.parseRegion(*result.addRegion(), arguments);
@@ -75,7 +79,8 @@ void KernelOp::print(OpAsmPrinter &p) {
     p << *getSymVisibility() << ' ';
   p.printSymbolName(getSymName());
   p << '(';
-  llvm::interleaveComma(getBody().getArguments(), p, [&](BlockArgument argument) { p.printRegionArgument(argument); });
+  llvm::interleaveComma(getBody().getArguments(), p,
+                        [&](BlockArgument argument) { p.printRegionArgument(argument); });
   p << ") tile " << getTile() << " blocks " << getBlocks();
   p.printOptionalAttrDictWithKeyword((*this)->getAttrs(), getAttributeNames());
   p << ' ';

@@ -45,27 +45,33 @@ int glue_first_destination(MlirOperation op) {
   if (!styled)
     return -1;
   OperandRange destinations = styled.getDpsInits();
-  return static_cast<int>(destinations.empty() ? styled->getNumOperands() : destinations.getBeginOperandIndex());
+  return static_cast<int>(destinations.empty() ? styled->getNumOperands()
+                                               : destinations.getBeginOperandIndex());
 }
 
 bool glue_is_parallel_linalg(MlirOperation op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(unwrap(op)))
-    return llvm::all_of(generic.getIteratorTypes().getAsValueRange<linalg::IteratorTypeAttr, utils::IteratorType>(),
-                        [](utils::IteratorType type) { return type == utils::IteratorType::parallel; });
+    return llvm::all_of(
+        generic.getIteratorTypes().getAsValueRange<linalg::IteratorTypeAttr, utils::IteratorType>(),
+        [](utils::IteratorType type) { return type == utils::IteratorType::parallel; });
   auto named = dyn_cast<linalg::LinalgOp>(unwrap(op));
   return named && named.isAllParallelLoops();
 }
 
 MlirAttribute glue_parallel_iterators(MlirContext context, int count) {
-  Attribute parallel = linalg::IteratorTypeAttr::get(unwrap(context), utils::IteratorType::parallel);
-  return wrap(static_cast<Attribute>(ArrayAttr::get(unwrap(context), SmallVector<Attribute>(count, parallel))));
+  Attribute parallel =
+      linalg::IteratorTypeAttr::get(unwrap(context), utils::IteratorType::parallel);
+  return wrap(static_cast<Attribute>(
+      ArrayAttr::get(unwrap(context), SmallVector<Attribute>(count, parallel))));
 }
 
 MlirValue glue_reify_size(MlirValue result, int dim) {
   auto value = cast<OpResult>(unwrap(result));
   OpBuilder builder(value.getOwner());
-  FailureOr<OpFoldResult> size = reifyDimOfResult(builder, value.getOwner(), static_cast<int>(value.getResultNumber()), dim);
-  return wrap(succeeded(size) ? getValueOrCreateConstantIndexOp(builder, value.getLoc(), *size) : Value());
+  FailureOr<OpFoldResult> size =
+      reifyDimOfResult(builder, value.getOwner(), static_cast<int>(value.getResultNumber()), dim);
+  return wrap(succeeded(size) ? getValueOrCreateConstantIndexOp(builder, value.getLoc(), *size)
+                              : Value());
 }
 
 const void *glue_resource_data(MlirAttribute attribute) {

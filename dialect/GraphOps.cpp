@@ -14,19 +14,22 @@ ParseResult parseGraphOp(OpAsmParser &parser, OperationState &state) {
   SmallVector<OpAsmParser::UnresolvedOperand> operands;
   FunctionType type;
   SMLoc start = parser.getCurrentLocation();
-  if (parser.parseOperandList(operands) || parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type))
+  if (parser.parseOperandList(operands) || parser.parseOptionalAttrDict(state.attributes) ||
+      parser.parseColonType(type))
     return failure();
   state.addTypes(type.getResults());
   return parser.resolveOperands(operands, type.getInputs(), start, state.operands);
 }
 
-struct GraphOp : Op<GraphOp, OpTrait::ZeroRegions, OpTrait::OneResult, OpTrait::ZeroSuccessors, OpTrait::VariadicOperands,
-                    MemoryEffectOpInterface::Trait> {
+struct GraphOp : Op<GraphOp, OpTrait::ZeroRegions, OpTrait::OneResult, OpTrait::ZeroSuccessors,
+                    OpTrait::VariadicOperands, MemoryEffectOpInterface::Trait> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(GraphOp)
   using Op::Op;
   static StringRef getOperationName() { return "npu.graph_op"; }
   static ArrayRef<StringRef> getAttributeNames() { return {}; }
-  static ParseResult parse(OpAsmParser &parser, OperationState &state) { return parseGraphOp(parser, state); }
+  static ParseResult parse(OpAsmParser &parser, OperationState &state) {
+    return parseGraphOp(parser, state);
+  }
   void print(OpAsmPrinter &printer) {
     printer << ' ' << getOperation()->getOperands();
     printer.printOptionalAttrDict(getOperation()->getAttrs());

@@ -42,7 +42,8 @@ PASS(Report, run_report, file.c_str());
 
 struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target", llvm::cl::desc("A built-in target or a YAML file")};
-  Option<std::string> report{*this, "report", llvm::cl::desc("Also run --npu-report into this file")};
+  Option<std::string> report{*this, "report",
+                             llvm::cl::desc("Also run --npu-report into this file")};
 };
 
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
@@ -60,7 +61,9 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
 
 void registerPasses() {
   registerNPUPasses();
-  PassPipelineRegistration<PipelineOptions>("npu-pipeline", "From graph ops or linalg to kernels that the target can take", buildPipeline);
+  PassPipelineRegistration<PipelineOptions>(
+      "npu-pipeline", "From graph ops or linalg to kernels that the target can take",
+      buildPipeline);
 }
 
 } // namespace mlir::npu

@@ -12,7 +12,8 @@ static void registerPassesOnce() {
   std::call_once(once, mlir::npu::registerPasses);
 }
 
-extern "C" LLVM_ATTRIBUTE_VISIBILITY_DEFAULT mlir::DialectPluginLibraryInfo mlirGetDialectPluginInfo() {
+extern "C" LLVM_ATTRIBUTE_VISIBILITY_DEFAULT mlir::DialectPluginLibraryInfo
+mlirGetDialectPluginInfo() {
   return {MLIR_PLUGIN_API_VERSION, "npu", NPU_VERSION, [](mlir::DialectRegistry *registry) {
             registry->insert<mlir::npu::NPUDialect>();
             registerPassesOnce();

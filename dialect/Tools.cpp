@@ -60,7 +60,8 @@ MlirContext glue_create_context(void) {
 
 MlirModule glue_parse(MlirContext context, MlirStringRef source, const char *name) {
   auto sources = std::make_shared<llvm::SourceMgr>();
-  sources->AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(withoutByteOrderMark(unwrap(source)), name), SMLoc());
+  sources->AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(withoutByteOrderMark(unwrap(source)), name), SMLoc());
   return wrap(parseSourceFile<ModuleOp>(sources, ParserConfig(unwrap(context))).release());
 }
 
@@ -75,15 +76,18 @@ int npuOptMain(int argc, char **argv) {
   glue_register_upstream_passes();
   npuRegisterPasses();
   DialectRegistry registry = everything();
-  auto [inputName, outputName] = registerAndParseCLIOptions(argc, argv, "npu-opt: MLIR for NPUs\n", registry);
+  auto [inputName, outputName] =
+      registerAndParseCLIOptions(argc, argv, "npu-opt: MLIR for NPUs\n", registry);
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
-    return asMainReturnCode(MlirOptMain(llvm::outs(), llvm::MemoryBuffer::getMemBuffer(""), registry, config));
+    return asMainReturnCode(
+        MlirOptMain(llvm::outs(), llvm::MemoryBuffer::getMemBuffer(""), registry, config));
   std::string error;
   std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(inputName, &error);
   if (!input)
     return report(error);
-  if (StringRef text = withoutByteOrderMark(input->getBuffer()); text.size() != input->getBufferSize())
+  if (StringRef text = withoutByteOrderMark(input->getBuffer());
+      text.size() != input->getBufferSize())
     input = llvm::MemoryBuffer::getMemBufferCopy(text, input->getBufferIdentifier());
   LogicalResult result = success();
   llvm::Error written = llvm::writeToOutput(outputName, [&](raw_ostream &output) {

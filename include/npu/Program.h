@@ -37,7 +37,7 @@ typedef struct {
   int64_t sizes[NPU_MAX_RANK]; // INT64_MIN for `?`.
   bool isMemRef;               // The function may write to it.
   bool onHost;
-  bool isStrided;              // A memref with a strided layout, which has these or INT64_MIN:
+  bool isStrided; // A memref with a strided layout, which has these or INT64_MIN:
   int64_t offset, strides[NPU_MAX_RANK];
 } NpuParameter;
 
@@ -81,7 +81,8 @@ typedef enum {
 } NpuEmission;
 
 // With `lowers`, runs --npu-pipeline first. NULL after an error.
-NPU_API char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission, char **messages);
+NPU_API char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission,
+                           char **messages);
 
 typedef struct {
   int64_t kernelsCompiled, kernelsLoaded; // By LLVM, and from the disk cache.

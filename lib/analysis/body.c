@@ -80,11 +80,11 @@ static int power_by_squaring(Body *body, int base, int64_t exponent) {
 
 static int simplify_cast(Body *body, const Node *node) {
   Node inner = *node_at(body, node->operands[0]);
-  bool undoes = (node->op == OP_TRUNCF && inner.op == OP_EXTF) ||
-                (node->op == OP_TRUNCI && (inner.op == OP_EXTSI || inner.op == OP_EXTUI)) ||
-                (node->op == OP_BITCAST && inner.op == OP_BITCAST) ||
-                (node->op == OP_INDEX_CAST && inner.op == OP_INDEX_CAST &&
-                 TYPES[inner.type].bits == 64);
+  bool undoes =
+      (node->op == OP_TRUNCF && inner.op == OP_EXTF) ||
+      (node->op == OP_TRUNCI && (inner.op == OP_EXTSI || inner.op == OP_EXTUI)) ||
+      (node->op == OP_BITCAST && inner.op == OP_BITCAST) ||
+      (node->op == OP_INDEX_CAST && inner.op == OP_INDEX_CAST && TYPES[inner.type].bits == 64);
   if (undoes && node_type(body, inner.operands[0]) == node->type)
     return inner.operands[0];
   if (node->op == OP_TRUNCI && inner.op == OP_INDEX_CAST && inner.type == NPU_I64)
@@ -178,7 +178,8 @@ int body_convert(Body *body, int node, NpuType from, NpuType to) {
   if ((is_half(from) && to != NPU_F32) || (is_half(to) && from != NPU_F32))
     return body_convert(body, body_convert(body, node, from, NPU_F32), NPU_F32, to);
   if (to == NPU_BOOL)
-    return body_compare(body, is_float(from) ? CMPF_UNE : CMPI_NE, node, body_number(body, from, 0));
+    return body_compare(body, is_float(from) ? CMPF_UNE : CMPI_NE, node,
+                        body_number(body, from, 0));
   if (is_float(from))
     return convert_float(body, node, from, to);
   bool is_unsigned = TYPES[from].is_unsigned;
@@ -205,7 +206,8 @@ int gather_indices(const Body *body, const Node *gather, int indices[NPU_MAX_RAN
   int rank = 0;
   for (int link = gather->operands[0]; link != NO_NODE; link = node_at(body, link)->operands[1])
     rank++;
-  for (int dim = rank, link = gather->operands[0]; dim-- > 0; link = node_at(body, link)->operands[1])
+  for (int dim = rank, link = gather->operands[0]; dim-- > 0;
+       link = node_at(body, link)->operands[1])
     indices[dim] = node_at(body, link)->operands[0];
   return rank;
 }

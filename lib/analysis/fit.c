@@ -22,7 +22,8 @@ static const char *access_obstacle(const Target *target, const Loop *loop, const
     return TYPES[access->type].name;
   if (access->kind == ACCESS_SCALAR && !type_in(target->scalar_types, access->type))
     return format(loop->body.arena, "%s scalars", TYPES[access->type].name);
-  if (access->kind == ACCESS_ELEMENT && type_in(target->lacks[OP_GATHER], TYPES[access->type].signless) &&
+  if (access->kind == ACCESS_ELEMENT &&
+      type_in(target->lacks[OP_GATHER], TYPES[access->type].signless) &&
       !has_projecting_view(loop, access))
     return "computed indices";
   return NULL;
@@ -124,7 +125,8 @@ Tiling choose_tiling(const Target *target, const Loop *loop) {
   // Powers of two, as Triton needs; no larger than it takes to give each core one tile.
   while (2 * tile <= largest && (elements == DYNAMIC || tile < ceil_div(elements, blocks)))
     tile *= 2;
-  return (Tiling){tile, elements == DYNAMIC ? blocks : max64(1, min64(blocks, ceil_div(elements, tile)))};
+  return (Tiling){tile,
+                  elements == DYNAMIC ? blocks : max64(1, min64(blocks, ceil_div(elements, tile)))};
 }
 
 static int64_t access_traffic(const Loop *loop, const Access *access) {

@@ -62,8 +62,7 @@ int graph_body(Loop *loop, const GraphOp *row, const Placement *placement, const
 
 // As c10::overflows: infinities fit floats, and unsigned types take negated integers.
 static const char *fits_formula(NpuType from, NpuType to) {
-  if (to == NPU_BOOL || from == NPU_BOOL || from == to ||
-      (!is_float(from) && TYPES[to].bits == 64))
+  if (to == NPU_BOOL || from == NPU_BOOL || from == to || (!is_float(from) && TYPES[to].bits == 64))
     return NULL;
   if (is_float(to))
     return TYPES[to].largest >= TYPES[from].largest ? NULL : "~(abs(a) > b) | isinf(a)";
@@ -79,7 +78,8 @@ static void check_fill_value(Arena *arena, MlirOperation op, MlirValue value, Np
   Builder builder = builder_before(op);
   Body body = {.arena = arena, .location = builder.location};
   Bits bits = 0;
-  int number = body_leaf(&body, constant_bits(value, &bits) ? OP_CONSTANT : OP_INPUT, type_of(value), bits);
+  int number =
+      body_leaf(&body, constant_bits(value, &bits) ? OP_CONSTANT : OP_INPUT, type_of(value), bits);
   int operands[] = {body_convert(&body, number, type_of(value), NPU_F64),
                     body_number(&body, NPU_F64, TYPES[type].largest), NO_NODE};
   int fits = formula_on_nodes(&body, formula, operands);

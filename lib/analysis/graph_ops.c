@@ -3,7 +3,8 @@
 #include "analysis/formula.h"
 
 const GraphOp GRAPH_OPS[] = {
-#define GRAPH_OP(name, operands, promotion, ...) {#name, operands, PROMOTE_##promotion, __VA_ARGS__},
+#define GRAPH_OP(name, operands, promotion, ...)                                                   \
+  {#name, operands, PROMOTE_##promotion, __VA_ARGS__},
 #include "analysis/graph_ops.def"
 };
 const int GRAPH_OP_COUNT = COUNT(GRAPH_OPS);

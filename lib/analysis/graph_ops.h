@@ -4,7 +4,13 @@
 
 #include "support/ir.h"
 
-typedef enum { PROMOTE_SAME, PROMOTE_FLOAT, PROMOTE_BOOL, PROMOTE_DECLARED, PROMOTE_FACTORY } Promotion;
+typedef enum {
+  PROMOTE_SAME,
+  PROMOTE_FLOAT,
+  PROMOTE_BOOL,
+  PROMOTE_DECLARED,
+  PROMOTE_FACTORY
+} Promotion;
 
 typedef struct {
   const char *name, *operands;

@@ -173,7 +173,8 @@ static Loop *try_inline(Path *path, const Loop *producer) {
     }
     replaced[i] = loop_absorb(joined, producer, path->indices, NULL)[output->node];
   }
-  return loop_compact(loop_copy_into(joined, consumer, index_map_identity(arena, consumer->rank), replaced));
+  return loop_compact(
+      loop_copy_into(joined, consumer, index_map_identity(arena, consumer->rank), replaced));
 }
 
 static int widest_output(const Loop *loop) {
@@ -187,7 +188,8 @@ Loop *loop_inline(Sizes *sizes, const Loop *consumer, const Loop *producer) {
   for (;;) {
     Path path = {.sizes = sizes, .consumer = consumer, .split_counter = -1};
     Loop *joined = try_inline(&path, producer);
-    if (joined || path.split_counter < 0 || consumer->rank + widest_output(consumer) >= NPU_MAX_RANK)
+    if (joined || path.split_counter < 0 ||
+        consumer->rank + widest_output(consumer) >= NPU_MAX_RANK)
       return joined;
     consumer = loop_split_counter(consumer, path.split_counter, path.split_inner);
   }

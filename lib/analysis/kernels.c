@@ -18,7 +18,8 @@ Loop *kernel_read(Sizes *sizes, MlirOperation kernel) {
       only = op;
       count++;
     }
-  Loop *loop = count == 1 && is_pointwise(only) && !result_count(only) ? loop_read(&reader, only) : NULL;
+  Loop *loop =
+      count == 1 && is_pointwise(only) && !result_count(only) ? loop_read(&reader, only) : NULL;
   if (loop && uses_only_arguments(&loop->inputs) && uses_only_arguments(&loop->outputs))
     return loop;
   fail(location_of(kernel), "the kernel's body %s",
@@ -32,7 +33,8 @@ static MlirOperation find_kernel(Kernels *kernels, MlirOperation launch) {
     map_put(kernels->sizes->arena, &kernels->ops, module.ptr, 0, module.ptr);
     FOR_OPS (op, first_block(module))
       if (op_is(op, "npu.kernel"))
-        map_put(kernels->sizes->arena, &kernels->ops, module.ptr, (intptr_t)symbol_name(op).data, op.ptr);
+        map_put(kernels->sizes->arena, &kernels->ops, module.ptr, (intptr_t)symbol_name(op).data,
+                op.ptr);
   }
   MlirStringRef name = mlirFlatSymbolRefAttrGetValue(attribute(launch, "kernel"));
   return (MlirOperation){map_get(&kernels->ops, module.ptr, (intptr_t)name.data)};
@@ -41,7 +43,8 @@ static MlirOperation find_kernel(Kernels *kernels, MlirOperation launch) {
 static bool writes_only_destinations(const Loop *kernel, MlirOperation launch) {
   FOR_EACH (output, kernel->outputs)
     if (argument_number(output) < glue_first_destination(launch))
-      return fail(location_of(launch), "the kernel writes operand %d, which is not a destination", argument_number(output));
+      return fail(location_of(launch), "the kernel writes operand %d, which is not a destination",
+                  argument_number(output));
   return true;
 }
 

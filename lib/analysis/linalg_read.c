@@ -30,7 +30,8 @@ static bool add_linear(MlirAffineExpr expr, int64_t scale, int64_t *row) {
   }
   if (!mlirAffineExprIsAAdd(expr) && !mlirAffineExprIsAMul(expr))
     return false;
-  MlirAffineExpr left = mlirAffineBinaryOpExprGetLHS(expr), right = mlirAffineBinaryOpExprGetRHS(expr);
+  MlirAffineExpr left = mlirAffineBinaryOpExprGetLHS(expr),
+                 right = mlirAffineBinaryOpExprGetRHS(expr);
   if (mlirAffineExprIsAAdd(expr))
     return add_linear(left, scale, row) && add_linear(right, scale, row);
   return mlirAffineExprIsAConstant(right) &&
@@ -39,7 +40,8 @@ static bool add_linear(MlirAffineExpr expr, int64_t scale, int64_t *row) {
 
 static bool read_map(Arena *arena, MlirAttribute attribute, IndexMap *map) {
   MlirAffineMap affine = mlirAffineMapAttrGetValue(attribute);
-  *map = index_map_new(arena, (int)mlirAffineMapGetNumResults(affine), (int)mlirAffineMapGetNumDims(affine));
+  *map = index_map_new(arena, (int)mlirAffineMapGetNumResults(affine),
+                       (int)mlirAffineMapGetNumDims(affine));
   for (int row = 0; row < map->rows; row++)
     if (!add_linear(mlirAffineMapGetResult(affine, row), 1, map_row(*map, row)))
       return false;
@@ -127,8 +129,9 @@ static int node_of(RegionReader *region, MlirValue value) {
       TYPES[type_of(operand(source, 0))].signless == TYPES[type_of(value)].signless)
     return node_of(region, operand(source, 0));
   bool is_element = !source.ptr && block_of(value).ptr == region->block.ptr;
-  return read_access(region->loop, is_element ? region->operands[mlirBlockArgumentGetArgNumber(value)]
-                                              : scalar_access(value));
+  return read_access(region->loop, is_element
+                                       ? region->operands[mlirBlockArgumentGetArgNumber(value)]
+                                       : scalar_access(value));
 }
 
 static int read_gather(RegionReader *region, MlirOperation op) {
@@ -146,10 +149,15 @@ static int read_gather(RegionReader *region, MlirOperation op) {
   Bits input = (Bits)loop_add_input(loop, access);
   int chain = NO_NODE;
   for (int i = 1; i < operand_count(op); i++)
-    chain = body_add(&loop->body, (Node){.op = OP_SUBSCRIPT, .type = NPU_INDEX, .detail = input,
-                                         .operands = {node_of(region, operand(op, i)), chain, NO_NODE}});
-  return body_add(&loop->body, (Node){.op = OP_GATHER, .type = TYPES[access.type].signless,
-                                      .operands = {chain, NO_NODE, NO_NODE}, .detail = input});
+    chain = body_add(&loop->body,
+                     (Node){.op = OP_SUBSCRIPT,
+                            .type = NPU_INDEX,
+                            .detail = input,
+                            .operands = {node_of(region, operand(op, i)), chain, NO_NODE}});
+  return body_add(&loop->body, (Node){.op = OP_GATHER,
+                                      .type = TYPES[access.type].signless,
+                                      .operands = {chain, NO_NODE, NO_NODE},
+                                      .detail = input});
 }
 
 static int read_op(RegionReader *region, MlirOperation op) {
@@ -163,7 +171,8 @@ static int read_op(RegionReader *region, MlirOperation op) {
     return body_leaf(body, OP_CONSTANT, type_of(result(op, 0)), bits);
   if (op_is(op, "linalg.index")) {
     int counter = row_counter(region->counters, (int)integer_attribute(op, "dim"));
-    return body_leaf(body, counter < 0 ? OP_CONSTANT : OP_INDEX, NPU_INDEX, (Bits)max64(counter, 0));
+    return body_leaf(body, counter < 0 ? OP_CONSTANT : OP_INDEX, NPU_INDEX,
+                     (Bits)max64(counter, 0));
   }
   if (op_is(op, "tensor.extract") || op_is(op, "memref.load"))
     return read_gather(region, op);

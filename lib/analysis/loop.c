@@ -1,7 +1,7 @@
 #include "analysis/loop.h"
 
 IndexMap index_map_new(Arena *arena, int rows, int loops) {
-  return (IndexMap){rows, loops, NEW(arena, int64_t, rows * (loops + 1))};
+  return (IndexMap){rows, loops, NEW(arena, int64_t, rows *(loops + 1))};
 }
 
 IndexMap index_map_identity(Arena *arena, int loops) {
@@ -29,7 +29,8 @@ static size_t map_bytes(IndexMap map) {
 }
 
 bool index_map_equal(IndexMap a, IndexMap b) {
-  return a.rows == b.rows && (!a.rows || (a.loops == b.loops && !memcmp(a.entries, b.entries, map_bytes(a))));
+  return a.rows == b.rows &&
+         (!a.rows || (a.loops == b.loops && !memcmp(a.entries, b.entries, map_bytes(a))));
 }
 
 int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]) {
@@ -49,7 +50,8 @@ int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]) {
 int row_counter(IndexMap map, int row) {
   int loops[NPU_MAX_RANK];
   const int64_t *entries = map_row(map, row);
-  return row_terms(map, row, loops) == 1 && entries[0] == 0 && entries[1 + loops[0]] == 1 ? loops[0] : -1;
+  return row_terms(map, row, loops) == 1 && entries[0] == 0 && entries[1 + loops[0]] == 1 ? loops[0]
+                                                                                          : -1;
 }
 
 Loop *loop_new(Arena *arena, const Loop *like, int rank, const Size *sizes) {
@@ -87,7 +89,8 @@ static int import_index(Body *body, const int64_t *row, int loops) {
       continue;
     int term = body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)counter);
     if (row[1 + counter] != 1)
-      term = body_apply(body, OP_MULI, term, body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[1 + counter]), NO_NODE);
+      term = body_apply(body, OP_MULI, term,
+                        body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[1 + counter]), NO_NODE);
     sum = sum == NO_NODE ? term : body_apply(body, OP_ADDI, term, sum, NO_NODE);
   }
   return sum == NO_NODE ? body_leaf(body, OP_CONSTANT, NPU_INDEX, 0) : sum;
@@ -145,7 +148,8 @@ Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int 
 }
 
 static bool has_unused_nodes(const Loop *loop) {
-  return memchr(needed_nodes(loop->body.arena, loop), false, (size_t)loop->body.nodes.count) != NULL;
+  return memchr(needed_nodes(loop->body.arena, loop), false, (size_t)loop->body.nodes.count) !=
+         NULL;
 }
 
 Loop *loop_compact(const Loop *loop) {
@@ -171,7 +175,8 @@ Loop *loop_split_counter(const Loop *loop, int counter, int64_t inner) {
   sizes[counter].constant /= inner;
   sizes[counter + 1] = static_size(inner);
   map_row(counters, counter)[1 + counter] = inner;
-  return loop_copy_into(loop_new(loop->body.arena, loop, loop->rank + 1, sizes), loop, counters, NULL);
+  return loop_copy_into(loop_new(loop->body.arena, loop, loop->rank + 1, sizes), loop, counters,
+                        NULL);
 }
 
 int64_t loop_elements(const Loop *loop) {

@@ -54,7 +54,8 @@ typedef struct {
 
 // Counts the inputs, and then the outputs.
 static inline const Access *loop_operand(const Loop *loop, int i) {
-  return i < loop->inputs.count ? &loop->inputs.items[i] : &loop->outputs.items[i - loop->inputs.count];
+  return i < loop->inputs.count ? &loop->inputs.items[i]
+                                : &loop->outputs.items[i - loop->inputs.count];
 }
 
 // An empty loop with the origin and placement of `like`.

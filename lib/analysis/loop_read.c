@@ -9,9 +9,9 @@ static bool is_scalar_op_on_tensors(MlirOperation op) {
 }
 
 bool is_pointwise(MlirOperation op) {
-  return op_in(op, "linalg.") ? glue_is_parallel_linalg(op)
-                              : graph_op_of(op) || is_scalar_op_on_tensors(op) ||
-                                    op_is(op, "tensor.splat");
+  return op_in(op, "linalg.")
+             ? glue_is_parallel_linalg(op)
+             : graph_op_of(op) || is_scalar_op_on_tensors(op) || op_is(op, "tensor.splat");
 }
 
 // Upstream ops that a body holds as simpler ones.
@@ -35,7 +35,8 @@ static int read_integer_power(Body *body, int base, int exponent) {
     return body_apply(body, OP_POWF, base, body_cast(body, OP_SITOFP, exponent, type), NO_NODE);
   int64_t signed_count = bits_to_signed(node_type(body, exponent), node_at(body, exponent)->detail);
   int one = body_number(body, type, 1), power = one;
-  for (Bits count = signed_count < 0 ? -(Bits)signed_count : (Bits)signed_count; count; count >>= 1) {
+  for (Bits count = signed_count < 0 ? -(Bits)signed_count : (Bits)signed_count; count;
+       count >>= 1) {
     if (count & 1)
       power = body_apply(body, OP_MULF, power, base, NO_NODE);
     base = body_apply(body, OP_MULF, base, base, NO_NODE);
@@ -68,7 +69,8 @@ int body_read_op(Body *body, MlirOperation op, const int operands[3]) {
   NpuType type = TYPES[type_of(result(op, 0))].signless;
   if (kind == KIND_CAST)
     return body_cast(body, code, operands[0], type);
-  return body_add(body, (Node){code, type, {operands[0], operands[1], operands[2]}, predicate, body->location});
+  return body_add(
+      body, (Node){code, type, {operands[0], operands[1], operands[2]}, predicate, body->location});
 }
 
 Loop *loop_begin(LoopReader *reader, MlirOperation op, int count, const Size *sizes,
@@ -106,7 +108,8 @@ Access element_access(LoopReader *reader, Loop *loop, MlirValue value, IndexMap 
   // A map that drops no loop needs no copy.
   if (counters.rows != counters.loops || !map.rows)
     map = index_map_compose(arena, map, counters);
-  return (Access){.value = value, .kind = ACCESS_ELEMENT, .type = type_of(value), .map = map, .shape = shape};
+  return (Access){
+      .value = value, .kind = ACCESS_ELEMENT, .type = type_of(value), .map = map, .shape = shape};
 }
 
 int read_access(Loop *loop, Access access) {

@@ -19,10 +19,11 @@ static MlirValue write_node(Builder *builder, const Node *node, const MlirValue 
   FOR_OPERANDS (i, node)
     operands[count++] = values[node->operands[i]];
   bool compares = SCALAR_OPS[node->op].kind == KIND_COMPARISON;
-  return BUILD_VALUE(builder, SCALAR_OPS[node->op].name, .operands = operands,
-                     .operand_count = count, RESULT(mlir_type(builder->context, node->type)),
-                     .attributes = {{"predicate", compares ? i64_attribute(builder->context, (int64_t)node->detail)
-                                                           : mlirAttributeGetNull()}});
+  return BUILD_VALUE(
+      builder, SCALAR_OPS[node->op].name, .operands = operands, .operand_count = count,
+      RESULT(mlir_type(builder->context, node->type)),
+      .attributes = {{"predicate", compares ? i64_attribute(builder->context, (int64_t)node->detail)
+                                            : mlirAttributeGetNull()}});
 }
 
 MlirValue body_write(Builder *builder, const Body *body, int node, MlirValue *values) {
@@ -109,8 +110,8 @@ typedef struct {
   Sizes *sizes;
   Builder *builder;
   const Loop *loop;
-  int loop_count;               // The written op also has loops of size 1,
-  int positions[NPU_MAX_RANK];  // so each of ours has a position among them.
+  int loop_count;              // The written op also has loops of size 1,
+  int positions[NPU_MAX_RANK]; // so each of ours has a position among them.
   Values operands;
   VEC(MlirAttribute) maps;
 } Writer;
@@ -119,11 +120,14 @@ static MlirValue apply_view(Writer *writer, const Access *access, MlirValue valu
   if (!view->is_sliced && view->window.rank == access->map.rows)
     return value;
   Builder *builder = writer->builder;
-  value = build_shape_cast(builder, value, tensor_type(builder->context, access->map.rows, access->shape, access->type));
+  value = build_shape_cast(
+      builder, value, tensor_type(builder->context, access->map.rows, access->shape, access->type));
   for (int i = 0; i < view->window.rank; i++)
     if (view->expanded[i] == DYNAMIC)
-      view->window.dynamic[i] = size_value(writer->sizes, builder, size_of(writer->sizes, value, view->source[i]));
-  value = build_expand(builder, value, view->window.rank, view->expanded, view->ends, view->window.dynamic);
+      view->window.dynamic[i] =
+          size_value(writer->sizes, builder, size_of(writer->sizes, value, view->source[i]));
+  value = build_expand(builder, value, view->window.rank, view->expanded, view->ends,
+                       view->window.dynamic);
   return view->is_sliced ? build_extract_slice(builder, value, &view->window) : value;
 }
 
@@ -131,8 +135,9 @@ static MlirAffineExpr raw_expression(const Writer *writer, const int64_t *row) {
   MlirContext context = writer->builder->context;
   MlirAffineExpr sum = mlirAffineConstantExprGet(context, 0);
   for (int i = 0; i < writer->loop->rank; i++)
-    sum = mlirAffineAddExprGet(sum, mlirAffineMulExprGet(mlirAffineDimExprGet(context, writer->positions[i]),
-                                                         mlirAffineConstantExprGet(context, row[1 + i])));
+    sum = mlirAffineAddExprGet(
+        sum, mlirAffineMulExprGet(mlirAffineDimExprGet(context, writer->positions[i]),
+                                  mlirAffineConstantExprGet(context, row[1 + i])));
   return mlirAffineAddExprGet(sum, mlirAffineConstantExprGet(context, row[0]));
 }
 
@@ -155,10 +160,12 @@ static void add_operand(Writer *writer, const Access *access, MlirValue value, c
   }
   Arena *arena = writer->sizes->arena;
   PUSH(arena, writer->operands, value);
-  PUSH(arena, writer->maps, mlirAffineMapAttrGet(mlirAffineMapGet(context, writer->loop_count, 0, rank, exprs)));
+  PUSH(arena, writer->maps,
+       mlirAffineMapAttrGet(mlirAffineMapGet(context, writer->loop_count, 0, rank, exprs)));
 }
 
-MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op, const Loop *loop, const Access *output) {
+MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op, const Loop *loop,
+                                  const Access *output) {
   View view = view_of(loop, output, true);
   Size shape[NPU_MAX_RANK];
   for (int i = 0; i < view.window.rank; i++)
@@ -166,7 +173,8 @@ MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op
   return build_allocation(sizes, builder, op, view.window.rank, shape, output->type);
 }
 
-static MlirValue write_gather(Builder *builder, const Loop *loop, const Node *node, const MlirValue *values) {
+static MlirValue write_gather(Builder *builder, const Loop *loop, const Node *node,
+                              const MlirValue *values) {
   MlirValue table = loop->inputs.items[node->detail].value, operands[NPU_MAX_RANK + 1] = {table};
   int indices[NPU_MAX_RANK], rank = gather_indices(&loop->body, node, indices);
   for (int dim = 0; dim < rank; dim++)
@@ -184,17 +192,23 @@ static MlirBlock write_body(const Writer *writer, const int *arguments) {
   MlirBlock block = mlirBlockCreate(0, NULL, NULL);
   Builder builder = builder_at_end(block, loop->body.location);
   FOR_EACH (value, writer->operands)
-    mlirBlockAddArgument(block, mlirShapedTypeGetElementType(mlirValueGetType(*value)), builder.location);
+    mlirBlockAddArgument(block, mlirShapedTypeGetElementType(mlirValueGetType(*value)),
+                         builder.location);
   MlirValue *values = NEW(arena, MlirValue, loop->body.nodes.count);
   for (int n = 0; n < loop->body.nodes.count; n++) {
     const Node *node = node_at(&loop->body, n);
     builder.location = node->location;
     if (node->op == OP_INPUT) {
       const Access *input = &loop->inputs.items[node->detail];
-      values[n] = build_sign_cast(&builder, input->kind == ACCESS_SCALAR ? input->value : mlirBlockGetArgument(block, arguments[node->detail]), node->type);
+      values[n] = build_sign_cast(&builder,
+                                  input->kind == ACCESS_SCALAR
+                                      ? input->value
+                                      : mlirBlockGetArgument(block, arguments[node->detail]),
+                                  node->type);
     } else if (node->op == OP_INDEX) {
-      values[n] = BUILD_VALUE(&builder, "linalg.index", RESULT(mlirIndexTypeGet(builder.context)),
-                              .attributes = {{"dim", i64_attribute(builder.context, writer->positions[node->detail])}});
+      values[n] = BUILD_VALUE(
+          &builder, "linalg.index", RESULT(mlirIndexTypeGet(builder.context)),
+          .attributes = {{"dim", i64_attribute(builder.context, writer->positions[node->detail])}});
     } else if (node->op == OP_GATHER) {
       values[n] = write_gather(&builder, loop, node, values);
     } else if (node->op != OP_SUBSCRIPT) {
@@ -213,7 +227,8 @@ static MlirAttribute placement_mark(MlirContext context, const Loop *loop) {
   bool ambiguous = false;
   FOR_EACH (output, loop->outputs)
     ambiguous |= loop->on_host == (output->map.rows > 0);
-  return ambiguous && !loop->is_kernel ? string_attribute(context, loop->on_host ? "cpu" : "npu") : mlirAttributeGetNull();
+  return ambiguous && !loop->is_kernel ? string_attribute(context, loop->on_host ? "cpu" : "npu")
+                                       : mlirAttributeGetNull();
 }
 
 static MlirOperation write_generic(Writer *writer, const int *arguments) {
@@ -223,12 +238,15 @@ static MlirOperation write_generic(Writer *writer, const int *arguments) {
   for (int i = inputs; i < writer->operands.count; i++)
     if (is_tensor(writer->operands.items[i]))
       types[results++] = mlirValueGetType(writer->operands.items[i]);
-  return BUILD(builder, "linalg.generic", OPERAND_LIST(writer->operands), .results = types,
-               .result_count = results, .body = write_body(writer, arguments),
-               .attributes = {{"indexing_maps", mlirArrayAttrGet(builder->context, writer->maps.count, writer->maps.items)},
-                              {"iterator_types", glue_parallel_iterators(builder->context, writer->loop_count)},
-                              SEGMENTS(builder, inputs, outputs),
-                              {"npu.device", placement_mark(builder->context, writer->loop)}});
+  return BUILD(
+      builder, "linalg.generic", OPERAND_LIST(writer->operands), .results = types,
+      .result_count = results, .body = write_body(writer, arguments),
+      .attributes = {
+          {"indexing_maps",
+           mlirArrayAttrGet(builder->context, writer->maps.count, writer->maps.items)},
+          {"iterator_types", glue_parallel_iterators(builder->context, writer->loop_count)},
+          SEGMENTS(builder, inputs, outputs),
+          {"npu.device", placement_mark(builder->context, writer->loop)}});
 }
 
 // The output whose destination the input is, or -1.
@@ -262,8 +280,9 @@ MlirValue *loop_write(Sizes *sizes, Builder *builder, const Loop *loop) {
       arguments[input - loop->inputs.items] = writer.operands.count + output_read_by(loop, input);
   FOR_EACH (output, loop->outputs) {
     view = view_of(loop, output, true);
-    MlirValue destination = output->init.ptr ? apply_view(&writer, output, output->init, &view)
-                                             : build_output_allocation(sizes, builder, "tensor.empty", loop, output);
+    MlirValue destination =
+        output->init.ptr ? apply_view(&writer, output, output->init, &view)
+                         : build_output_allocation(sizes, builder, "tensor.empty", loop, output);
     add_operand(&writer, output, destination, &view, &first);
   }
 

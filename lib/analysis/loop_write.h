@@ -7,7 +7,8 @@
 // Returns a value for each tensor output, of the type of that output's `value` if it has one.
 // Tensors that are not projections get the reshapes and slices that make them so, where any do.
 MlirValue *loop_write(Sizes *sizes, Builder *builder, const Loop *loop);
-MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op, const Loop *loop, const Access *output);
+MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op, const Loop *loop,
+                                  const Access *output);
 // Whether loop_write would turn the access into a projection.
 bool has_projecting_view(const Loop *loop, const Access *access);
 

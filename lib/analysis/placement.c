@@ -87,7 +87,8 @@ static bool check_mix(const Placement *placement, MlirOperation op) {
 void placement_note_mutation(Placement *placement, MlirOperation op) {
   if (op_is(op, "bufferization.to_tensor") ||
       (op_is(op, "bufferization.to_buffer") && !attribute(op, "read_only").ptr)) {
-    map_put(placement->arena, &placement->mutable_roots, memory_root(operand(op, 0)).ptr, 0, op.ptr);
+    map_put(placement->arena, &placement->mutable_roots, memory_root(operand(op, 0)).ptr, 0,
+            op.ptr);
     placement->any_mutable = true;
   }
 }

@@ -135,7 +135,8 @@ Size size_of(Sizes *sizes, MlirValue value, int dim) {
                                                    : trace(sizes, place(value, dim));
 }
 
-Size listed_size(Sizes *sizes, MlirOperation op, const char *list, int first_operand, int position) {
+Size listed_size(Sizes *sizes, MlirOperation op, const char *list, int first_operand,
+                 int position) {
   return trace(sizes, mixed_entry(op, list, first_operand, position));
 }
 
@@ -258,9 +259,10 @@ bool sizes_require_equal(Sizes *sizes, MlirOperation op, Size a, Size b) {
   if (early)
     builder = prologue_builder(sizes, argument);
   builder.location = location_of(op);
-  MlirValue equal = BUILD_VALUE(&builder, "arith.cmpi", OPERANDS(sides[0], sides[1]),
-                                RESULT(mlir_type(builder.context, NPU_BOOL)),
-                                .attributes = {{"predicate", i64_attribute(builder.context, CMPI_EQ)}});
+  MlirValue equal =
+      BUILD_VALUE(&builder, "arith.cmpi", OPERANDS(sides[0], sides[1]),
+                  RESULT(mlir_type(builder.context, NPU_BOOL)),
+                  .attributes = {{"predicate", i64_attribute(builder.context, CMPI_EQ)}});
   build_assert(&builder, equal, "operand sizes differ, and a `?` dimension never broadcasts");
   if (early)
     set_prologue_end(sizes, argument, mlirOperationGetNextInBlock(definition(equal)));

@@ -65,7 +65,8 @@ static bool verify_broadcast(MlirOperation op) {
     if (!broadcast_size(op, rank - 1 - dim, &size))
       return false;
     if (size != DYNAMIC && declared != DYNAMIC && size != declared)
-      return FAIL(op, "gives size %" PRId64 " in dimension %d, but its operands broadcast to %" PRId64,
+      return FAIL(op,
+                  "gives size %" PRId64 " in dimension %d, but its operands broadcast to %" PRId64,
                   declared, dim, size);
   }
   return true;

@@ -18,11 +18,17 @@ bool is_tensor_view(MlirOperation op) {
 }
 
 static bool shares_memory(MlirOperation op) {
-  static const char *const names[] = {
-      "tensor.extract_slice", "tensor.reshape",        "tensor.bitcast",
-      "memref.subview",       "memref.cast",           "memref.reinterpret_cast",
-      "memref.expand_shape",  "memref.collapse_shape", "memref.transpose",
-      "bufferization.to_tensor", "bufferization.to_buffer"};
+  static const char *const names[] = {"tensor.extract_slice",
+                                      "tensor.reshape",
+                                      "tensor.bitcast",
+                                      "memref.subview",
+                                      "memref.cast",
+                                      "memref.reinterpret_cast",
+                                      "memref.expand_shape",
+                                      "memref.collapse_shape",
+                                      "memref.transpose",
+                                      "bufferization.to_tensor",
+                                      "bufferization.to_buffer"};
   if (!op.ptr || op_in(op, "linalg."))
     return false;
   for (int i = 0; i < COUNT(names); i++)
@@ -91,10 +97,11 @@ MlirValue build_expand(Builder *builder, MlirValue tensor, int rank, const int64
   MlirContext context = builder->context;
   MlirValue operands[NPU_MAX_RANK + 1] = {tensor};
   int count = 1 + append_dynamic(operands + 1, rank, shape, dynamic);
-  return BUILD_VALUE(builder, "tensor.expand_shape", .operands = operands, .operand_count = count,
-                     RESULT(tensor_type(context, rank, shape, type_of(tensor))),
-                     .attributes = {{"reassociation", reassociation(context, rank_of(tensor), ends)},
-                                    {"static_output_shape", mlirDenseI64ArrayGet(context, rank, shape)}});
+  return BUILD_VALUE(
+      builder, "tensor.expand_shape", .operands = operands, .operand_count = count,
+      RESULT(tensor_type(context, rank, shape, type_of(tensor))),
+      .attributes = {{"reassociation", reassociation(context, rank_of(tensor), ends)},
+                     {"static_output_shape", mlirDenseI64ArrayGet(context, rank, shape)}});
 }
 
 MlirValue build_collapse(Builder *builder, MlirValue tensor, int rank, const int *ends) {
@@ -106,9 +113,10 @@ MlirValue build_collapse(Builder *builder, MlirValue tensor, int rank, const int
       int64_t size = dim_of(tensor, dim);
       shape[i] = size == DYNAMIC || shape[i] == DYNAMIC ? DYNAMIC : shape[i] * size;
     }
-  return BUILD_VALUE(builder, "tensor.collapse_shape", OPERANDS(tensor),
-                     RESULT(tensor_type(builder->context, rank, shape, type_of(tensor))),
-                     .attributes = {{"reassociation", reassociation(builder->context, rank, ends)}});
+  return BUILD_VALUE(
+      builder, "tensor.collapse_shape", OPERANDS(tensor),
+      RESULT(tensor_type(builder->context, rank, shape, type_of(tensor))),
+      .attributes = {{"reassociation", reassociation(builder->context, rank, ends)}});
 }
 
 bool window_read(MlirOperation slice, Window *window) {
@@ -143,14 +151,15 @@ static MlirValue build_slice(Builder *builder, const char *name, MlirValue part,
   MlirValue operands[NPU_MAX_RANK + 2] = {part.ptr ? part : tensor, tensor};
   int dynamic = append_dynamic(operands + first, rank, window->sizes, window->dynamic);
   int32_t segments[] = {1, 1, 0, dynamic, 0};
-  MlirType type =
-      part.ptr ? mlirValueGetType(tensor) : tensor_type(context, rank, window->sizes, type_of(tensor));
+  MlirType type = part.ptr ? mlirValueGetType(tensor)
+                           : tensor_type(context, rank, window->sizes, type_of(tensor));
   return BUILD_VALUE(
       builder, name, .operands = operands, .operand_count = first + dynamic, RESULT(type),
-      .attributes = {{"static_offsets", mlirDenseI64ArrayGet(context, rank, window->offsets)},
-                     {"static_sizes", mlirDenseI64ArrayGet(context, rank, window->sizes)},
-                     {"static_strides", mlirDenseI64ArrayGet(context, rank, window->strides)},
-                     {"operandSegmentSizes", mlirDenseI32ArrayGet(context, 3 + first, segments + 2 - first)}});
+      .attributes = {
+          {"static_offsets", mlirDenseI64ArrayGet(context, rank, window->offsets)},
+          {"static_sizes", mlirDenseI64ArrayGet(context, rank, window->sizes)},
+          {"static_strides", mlirDenseI64ArrayGet(context, rank, window->strides)},
+          {"operandSegmentSizes", mlirDenseI32ArrayGet(context, 3 + first, segments + 2 - first)}});
 }
 
 MlirValue build_extract_slice(Builder *builder, MlirValue tensor, const Window *window) {

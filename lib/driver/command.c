@@ -55,7 +55,9 @@ bool read_source(Arena *arena, const char *path, NpuSource *source) {
 }
 
 bool write_output(const char *path, MlirStringRef contents) {
-  bool ok = strcmp(path, "-") == 0 ? fwrite(contents.data, 1, contents.length, stdout) == contents.length && fflush(stdout) == 0
-                                   : write_file(path, contents);
+  bool ok = strcmp(path, "-") == 0
+                ? fwrite(contents.data, 1, contents.length, stdout) == contents.length &&
+                      fflush(stdout) == 0
+                : write_file(path, contents);
   return ok || complain("cannot write '%s': %s", path, strerror(errno));
 }

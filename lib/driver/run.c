@@ -40,14 +40,20 @@ static bool read_seed(Run *run, const char *text) {
   char *end;
   errno = 0;
   run->seed = (uint64_t)strtoll(text, &end, 10);
-  return run->has_seed = (*text && !*end && !errno) || complain("--seed takes a whole number, not '%s'", text);
+  return run->has_seed =
+             (*text && !*end && !errno) || complain("--seed takes a whole number, not '%s'", text);
 }
 
 static bool read_options(Run *run, int argc, char **argv) {
-  static const struct option options[] = {
-      {"entry", required_argument, NULL, 'e'},     {"input", required_argument, NULL, 'i'}, {"seed", required_argument, NULL, 's'},
-      {"target", required_argument, NULL, 't'},    {"check", no_argument, NULL, 'c'},       {"reference", required_argument, NULL, 'r'},
-      {"benchmark", no_argument, NULL, 'b'},       {"peers", no_argument, NULL, 'p'},       COMMON_OPTIONS};
+  static const struct option options[] = {{"entry", required_argument, NULL, 'e'},
+                                          {"input", required_argument, NULL, 'i'},
+                                          {"seed", required_argument, NULL, 's'},
+                                          {"target", required_argument, NULL, 't'},
+                                          {"check", no_argument, NULL, 'c'},
+                                          {"reference", required_argument, NULL, 'r'},
+                                          {"benchmark", no_argument, NULL, 'b'},
+                                          {"peers", no_argument, NULL, 'p'},
+                                          COMMON_OPTIONS};
   for (int option; (option = next_option(argc, argv, options, USAGE)) != -1;) {
     if (option == '?' || option == ':' || (option == 's' && !read_seed(run, optarg)))
       return false;
@@ -84,7 +90,8 @@ static bool call(Run *run, const NpuProgram *program, Tensors arguments, Tensors
   NpuTensor *tensors = NEW(&run->arena, NpuTensor, signature->resultCount + arguments.count);
   char *messages;
   if (signature->argumentCount != arguments.count)
-    return complain("the reference takes %d arguments, not %d", signature->argumentCount, arguments.count);
+    return complain("the reference takes %d arguments, not %d", signature->argumentCount,
+                    arguments.count);
   NpuStatus status = npuRun(program, arguments.tensors, tensors, NULL, &messages);
   print_messages(messages);
   if (status != NPU_OK)
@@ -102,31 +109,38 @@ static bool print_results(Run *run) {
   const NpuSignature *signature = npuSignature(run->program);
   Text text = text_new(&run->arena);
   for (int i = 0; i < run->results.count; i++) {
-    print_literal(&text, &run->results.tensors[i], i < signature->resultCount && signature->results[i].rank < 0);
+    print_literal(&text, &run->results.tensors[i],
+                  i < signature->resultCount && signature->results[i].rank < 0);
     text_print(&text, "\n");
   }
   return write_output(run->output_path, text_ref(&text));
 }
 
 static bool perform(Run *run) {
-  if (!compile(&run->source, NPU_KERNELS, &run->program) || ((run->has_seed || run->checks) && !survey_source(&run->reference, &run->survey)))
+  if (!compile(&run->source, NPU_KERNELS, &run->program) ||
+      ((run->has_seed || run->checks) && !survey_source(&run->reference, &run->survey)))
     return false;
   const NpuSignature *signature = npuSignature(run->program);
-  if (!make_arguments(&run->arena, signature, run->literals, run->has_seed ? &run->seed : NULL, &run->survey, &run->arguments) ||
-      (run->checks && !copy_arguments(&run->arena, signature, run->arguments, &run->stock_arguments)) ||
+  if (!make_arguments(&run->arena, signature, run->literals, run->has_seed ? &run->seed : NULL,
+                      &run->survey, &run->arguments) ||
+      (run->checks &&
+       !copy_arguments(&run->arena, signature, run->arguments, &run->stock_arguments)) ||
       !call(run, run->program, run->arguments, &run->results))
     return false;
-  if (run->checks && !(compile(&run->reference, NPU_STOCK, &run->stock) && call(run, run->stock, run->stock_arguments, &run->stock_results) &&
+  if (run->checks && !(compile(&run->reference, NPU_STOCK, &run->stock) &&
+                       call(run, run->stock, run->stock_arguments, &run->stock_results) &&
                        check_outputs(run->results, run->stock_results, &run->survey)))
     return false;
   if (!run->benchmarks)
     return print_results(run);
-  return (!run->has_peers || compile(&run->reference, NPU_STOCK_FUSED, &run->peer)) && benchmark(run->program, run->peer, run->arguments);
+  return (!run->has_peers || compile(&run->reference, NPU_STOCK_FUSED, &run->peer)) &&
+         benchmark(run->program, run->peer, run->arguments);
 }
 
 // A program's own loads and stores are not checked.
 static void report_crash(int number) {
-  static const char message[] = "error: the program crashed; check the indices and divisors of its own loops\n";
+  static const char message[] =
+      "error: the program crashed; check the indices and divisors of its own loops\n";
   (void)number;
   _exit(write(STDERR_FILENO, message, sizeof message - 1) < 0 ? 2 : 1);
 }

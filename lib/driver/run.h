@@ -22,7 +22,8 @@ typedef struct {
 } Tensors;
 
 // Arguments from the literals, in order, and the rest from the seed if there is one.
-bool make_arguments(Arena *arena, const NpuSignature *signature, Literals literals, const uint64_t *seed, const Survey *survey, Tensors *arguments);
+bool make_arguments(Arena *arena, const NpuSignature *signature, Literals literals,
+                    const uint64_t *seed, const Survey *survey, Tensors *arguments);
 // Copies, in the layouts that the signature demands.
 bool copy_arguments(Arena *arena, const NpuSignature *signature, Tensors from, Tensors *to);
 void release_tensors(Tensors tensors);

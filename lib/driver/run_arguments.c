@@ -57,7 +57,8 @@ void release_tensors(Tensors tensors) {
     npuRelease(tensors.tensors[i].owner);
 }
 
-static bool parse_argument(Arena *arena, const char *literal, int position, const NpuParameter *parameter, NpuTensor *argument) {
+static bool parse_argument(Arena *arena, const char *literal, int position,
+                           const NpuParameter *parameter, NpuTensor *argument) {
   Session session;
   NpuTensor parsed;
   char *messages;
@@ -68,10 +69,14 @@ static bool parse_argument(Arena *arena, const char *literal, int position, cons
   session_close(&session, &messages);
   const char *cause = messages ? strstr(messages, "error: ") : NULL;
   if (!ok)
-    complain("--input %d is not a literal such as `dense<[1.0, 2.0]> : tensor<2xf32>` or `0.5 : f64`%s%.*s", position + 1, cause ? ": " : "",
-             cause ? (int)strcspn(cause + strlen("error: "), "\n") : 0, cause ? cause + strlen("error: ") : "");
+    complain("--input %d is not a literal such as `dense<[1.0, 2.0]> : tensor<2xf32>` or `0.5 : "
+             "f64`%s%.*s",
+             position + 1, cause ? ": " : "",
+             cause ? (int)strcspn(cause + strlen("error: "), "\n") : 0,
+             cause ? cause + strlen("error: ") : "");
   else if (!is_scalar && parameter->rank < 0)
-    ok = complain("--input %d must be a scalar of type %s, not a tensor", position + 1, TYPES[parameter->type].name);
+    ok = complain("--input %d must be a scalar of type %s, not a tensor", position + 1,
+                  TYPES[parameter->type].name);
   free(messages);
   return ok && copy_argument(parameter, &parsed, argument);
 }
@@ -91,10 +96,12 @@ static Bits random_number(NpuType type, uint64_t *state, int64_t index_limit) {
   if (type == NPU_BOOL)
     return bits & 1;
   // Where none is an index, none is 0 either, since it may be a divisor.
-  return index_limit ? bits % (uint64_t)min64(index_limit, SEEDED_INTEGER_LIMIT) : 1 + bits % (SEEDED_INTEGER_LIMIT - 1);
+  return index_limit ? bits % (uint64_t)min64(index_limit, SEEDED_INTEGER_LIMIT)
+                     : 1 + bits % (SEEDED_INTEGER_LIMIT - 1);
 }
 
-static bool seed_argument(const NpuParameter *parameter, int64_t size, uint64_t *state, int64_t index_limit, NpuTensor *argument) {
+static bool seed_argument(const NpuParameter *parameter, int64_t size, uint64_t *state,
+                          int64_t index_limit, NpuTensor *argument) {
   NpuTensor dense = {.type = parameter->type, .rank = (int)max64(parameter->rank, 0)};
   for (int dim = 0; dim < dense.rank; dim++)
     dense.sizes[dim] = parameter->sizes[dim] == DYNAMIC ? size : parameter->sizes[dim];
@@ -102,7 +109,8 @@ static bool seed_argument(const NpuParameter *parameter, int64_t size, uint64_t 
     return complain("out of memory for an argument");
   bool is_size = parameter->rank < 0 && parameter->type == NPU_INDEX && !index_limit;
   for (int64_t i = 0, count = tensor_elements(&dense); i < count; i++)
-    bits_store(dense.type, (char *)dense.data + i * TYPES[dense.type].bytes, is_size ? (Bits)size : random_number(dense.type, state, index_limit));
+    bits_store(dense.type, (char *)dense.data + i * TYPES[dense.type].bytes,
+               is_size ? (Bits)size : random_number(dense.type, state, index_limit));
   if (!has_layout(parameter)) {
     *argument = dense;
     return true;
@@ -112,10 +120,13 @@ static bool seed_argument(const NpuParameter *parameter, int64_t size, uint64_t 
   return ok;
 }
 
-bool make_arguments(Arena *arena, const NpuSignature *signature, Literals literals, const uint64_t *seed, const Survey *survey, Tensors *arguments) {
+bool make_arguments(Arena *arena, const NpuSignature *signature, Literals literals,
+                    const uint64_t *seed, const Survey *survey, Tensors *arguments) {
   int count = signature->argumentCount;
   if (literals.count > count || (literals.count < count && !seed))
-    return complain("the function takes %d arguments, but --input gives %d%s", count, literals.count, literals.count < count ? "; add --seed N to fill the rest" : "");
+    return complain("the function takes %d arguments, but --input gives %d%s", count,
+                    literals.count,
+                    literals.count < count ? "; add --seed N to fill the rest" : "");
   *arguments = (Tensors){count, NEW(arena, NpuTensor, count)};
   uint64_t state = seed ? *seed : 0;
   int64_t size = DYNAMIC; // Every seeded `?` takes the first given one's size.

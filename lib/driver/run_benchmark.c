@@ -29,7 +29,8 @@ static void copy_bytes(const Bench *bench) {
   int64_t total = bench->bytes / 2;
 #pragma omp parallel if (total > 1 << 17)
   {
-    int64_t start = total * omp_get_thread_num() / omp_get_num_threads(), end = total * (omp_get_thread_num() + 1) / omp_get_num_threads();
+    int64_t start = total * omp_get_thread_num() / omp_get_num_threads(),
+            end = total * (omp_get_thread_num() + 1) / omp_get_num_threads();
     memcpy(bench->to + start, bench->from + start, (size_t)(end - start));
   }
 }
@@ -40,7 +41,8 @@ static bool call(Bench *bench, const Contender *contender) {
     copy_bytes(bench);
     return true;
   }
-  if (npuRun(contender->program, bench->arguments.tensors, bench->results.tensors, NULL, &messages) != NPU_OK) {
+  if (npuRun(contender->program, bench->arguments.tensors, bench->results.tensors, NULL,
+             &messages) != NPU_OK) {
     print_messages(messages);
     return false;
   }
@@ -75,14 +77,18 @@ static int64_t bytes_of(Tensors tensors) {
   return bytes;
 }
 
-static int ascending(const void *a, const void *b) { return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b); }
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
 
 static void print_figures(const Bench *bench, Contender *contender) {
   qsort(contender->seconds, ROUNDS, sizeof(double), ascending);
   double median = contender->seconds[ROUNDS / 2];
-  printf("%s: %.3f us, %.2f GB/s", contender->name, median * 1e6, (double)bench->bytes / median * 1e-9);
+  printf("%s: %.3f us, %.2f GB/s", contender->name, median * 1e6,
+         (double)bench->bytes / median * 1e-9);
   if (contender->program)
-    printf(", %" PRId64 " allocations, peak %" PRId64 " bytes", contender->memory.allocations, contender->memory.peakBytes);
+    printf(", %" PRId64 " allocations, peak %" PRId64 " bytes", contender->memory.allocations,
+           contender->memory.peakBytes);
   printf("\n");
 }
 
@@ -97,7 +103,8 @@ bool benchmark(const NpuProgram *program, const NpuProgram *peer, Tensors argume
     bench.from = memory_allocate((size_t)bench.bytes / 2);
     bench.to = memory_allocate((size_t)bench.bytes / 2);
     ok = (bench.from && bench.to) || complain("out of memory for the copy");
-    ok = ok && memset(bench.from, 1, (size_t)bench.bytes / 2) && warm_up(&bench, &contenders[1]) && warm_up(&bench, &contenders[2]);
+    ok = ok && memset(bench.from, 1, (size_t)bench.bytes / 2) && warm_up(&bench, &contenders[1]) &&
+         warm_up(&bench, &contenders[2]);
   }
   for (int round = 0; ok && round < ROUNDS; round++)
     for (int i = 0; i < count; i++)

@@ -26,9 +26,11 @@ static double largest_finite(const NpuTensor *tensor) {
   return largest;
 }
 
-static bool check_tensor(int number, const NpuTensor *ours, const NpuTensor *stock, double bound, double *worst) {
+static bool check_tensor(int number, const NpuTensor *ours, const NpuTensor *stock, double bound,
+                         double *worst) {
   NpuType type = stock->type;
-  if (ours->type != type || ours->rank != stock->rank || memcmp(ours->sizes, stock->sizes, sizeof(int64_t) * (size_t)ours->rank) != 0)
+  if (ours->type != type || ours->rank != stock->rank ||
+      memcmp(ours->sizes, stock->sizes, sizeof(int64_t) * (size_t)ours->rank) != 0)
     return complain("check failed: output %d differs from stock MLIR's in type or shape", number);
   double scale = largest_finite(stock);
   for (int64_t i = 0, count = tensor_elements(stock); i < count; i++) {
@@ -37,14 +39,18 @@ static bool check_tensor(int number, const NpuTensor *ours, const NpuTensor *sto
     if (got == wanted || (isnan(a) && isnan(b)))
       continue;
     if (!is_float(type) || bound == 0 || !(fabs(a - b) <= bound * scale))
-      return complain("check failed: element %" PRId64 " of output %d is %.17g, but stock MLIR gives %.17g", i, number, a, b);
+      return complain("check failed: element %" PRId64
+                      " of output %d is %.17g, but stock MLIR gives %.17g",
+                      i, number, a, b);
     *worst = fmax(*worst, a == b ? 0 : fabs(a - b) / scale);
   }
   return true;
 }
 
 bool check_outputs(Tensors ours, Tensors stock, const Survey *survey) {
-  double bound = survey->approximate_epsilon * (double)min64(survey->approximate_ops, MOST_COUNTED_OPS), worst = 0;
+  double bound =
+             survey->approximate_epsilon * (double)min64(survey->approximate_ops, MOST_COUNTED_OPS),
+         worst = 0;
   if (ours.count != stock.count)
     return complain("check failed: the reference has %d outputs, not %d", stock.count, ours.count);
   for (int i = 0; i < ours.count; i++)
@@ -53,6 +59,9 @@ bool check_outputs(Tensors ours, Tensors stock, const Survey *survey) {
   if (worst == 0)
     fprintf(stderr, "check passed: the same values as stock MLIR\n");
   else
-    fprintf(stderr, "check passed: within %.2g of stock MLIR, relative to the largest value; the bound is %.2g\n", worst, bound);
+    fprintf(stderr,
+            "check passed: within %.2g of stock MLIR, relative to the largest value; the bound is "
+            "%.2g\n",
+            worst, bound);
   return true;
 }

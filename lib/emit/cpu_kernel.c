@@ -25,7 +25,8 @@ int cpu_lanes(const CpuFeatures *features, const Loop *loop) {
   FOR_EACH (node, loop->body.nodes)
     widest = (int)max64(widest, is_half(node->type) ? 4 : TYPES[node->type].bytes);
   int lanes = features->vector_bytes / (int)min64(widest, 4);
-  return widest < 8 && loop_cost(loop) + loop->inputs.count <= MOST_COST_TO_DOUBLE ? 2 * lanes : lanes;
+  return widest < 8 && loop_cost(loop) + loop->inputs.count <= MOST_COST_TO_DOUBLE ? 2 * lanes
+                                                                                   : lanes;
 }
 
 int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]) {
@@ -36,7 +37,9 @@ int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]) {
   return count;
 }
 
-static LLVMValueRef word(const Generator *generator, int64_t value) { return LLVMConstInt(generator->word, (uint64_t)value, true); }
+static LLVMValueRef word(const Generator *generator, int64_t value) {
+  return LLVMConstInt(generator->word, (uint64_t)value, true);
+}
 
 static LLVMValueRef load(Generator *generator, LLVMTypeRef type, LLVMValueRef address) {
   LLVMValueRef value = LLVMBuildLoad2(generator->vectors.builder, type, address, "");
@@ -45,60 +48,80 @@ static LLVMValueRef load(Generator *generator, LLVMTypeRef type, LLVMValueRef ad
 }
 
 static LLVMValueRef advance(Generator *generator, LLVMValueRef address, LLVMValueRef bytes) {
-  return LLVMBuildGEP2(generator->vectors.builder, LLVMInt8TypeInContext(generator->vectors.context), address, &bytes, 1, "");
+  return LLVMBuildGEP2(generator->vectors.builder,
+                       LLVMInt8TypeInContext(generator->vectors.context), address, &bytes, 1, "");
 }
 
-static LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef base, size_t offset) {
+static LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef base,
+                               size_t offset) {
   return load(generator, type, advance(generator, base, word(generator, (int64_t)offset)));
 }
 
 static LLVMValueRef element_address(Generator *generator, int stream, NpuType type) {
-  return LLVMBuildGEP2(generator->vectors.builder, memory_type(&generator->vectors, type), generator->rows[stream], &generator->column, 1, "");
+  return LLVMBuildGEP2(generator->vectors.builder, memory_type(&generator->vectors, type),
+                       generator->rows[stream], &generator->column, 1, "");
 }
 
 static Lanes load_stream(Generator *generator, int stream, NpuType type) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMTypeRef element = memory_type(vectors, type);
   if (generator->modes[stream] == STREAM_DENSE)
-    return from_memory(vectors, type, load(generator, LLVMVectorType(element, (unsigned)vectors->lanes), element_address(generator, stream, type)));
-  return from_memory(vectors, type, splat(vectors, load(generator, element, generator->rows[stream])));
+    return from_memory(vectors, type,
+                       load(generator, LLVMVectorType(element, (unsigned)vectors->lanes),
+                            element_address(generator, stream, type)));
+  return from_memory(vectors, type,
+                     splat(vectors, load(generator, element, generator->rows[stream])));
 }
 
 static Lanes read_counter(Generator *generator, int stream) {
   VectorEmitter *vectors = &generator->vectors;
   if (generator->modes[stream] == STREAM_DENSE)
     return load_stream(generator, stream, NPU_INDEX);
-  LLVMValueRef first = LLVMBuildPtrToInt(vectors->builder, generator->rows[stream], generator->word, ""), steps[MAX_LANES];
+  LLVMValueRef first = LLVMBuildPtrToInt(vectors->builder, generator->rows[stream], generator->word,
+                                         ""),
+               steps[MAX_LANES];
   if (generator->modes[stream] == STREAM_FIXED)
     return (Lanes){splat(vectors, first)};
   for (int i = 0; i < vectors->lanes; i++)
     steps[i] = word(generator, i);
-  return (Lanes){LLVMBuildAdd(vectors->builder, splat(vectors, LLVMBuildAdd(vectors->builder, first, generator->column, "")),
-                              LLVMConstVector(steps, (unsigned)vectors->lanes), "")};
+  return (Lanes){
+      LLVMBuildAdd(vectors->builder,
+                   splat(vectors, LLVMBuildAdd(vectors->builder, first, generator->column, "")),
+                   LLVMConstVector(steps, (unsigned)vectors->lanes), "")};
 }
 
 static Lanes gather(Generator *generator, const Node *node) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBuilderRef builder = vectors->builder;
-  LLVMValueRef table = generator->rows[node->detail], offset = splat_integer(vectors, 64, 0), inside = splat_integer(vectors, 1, 1);
+  LLVMValueRef table = generator->rows[node->detail], offset = splat_integer(vectors, 64, 0),
+               inside = splat_integer(vectors, 1, 1);
   int indices[NPU_MAX_RANK], rank = gather_indices(vectors->body, node, indices);
   for (int dim = 0; dim < rank; dim++) {
     LLVMValueRef index = vectors->values[indices[dim]].vector;
-    LLVMValueRef size = load_field(generator, generator->word, table, offsetof(NpuTensor, sizes) + sizeof(int64_t) * (size_t)dim);
-    LLVMValueRef stride = load_field(generator, generator->word, table, offsetof(NpuTensor, strides) + sizeof(int64_t) * (size_t)dim);
-    inside = LLVMBuildAnd(builder, inside, LLVMBuildICmp(builder, LLVMIntULT, index, splat(vectors, size), ""), "");
-    offset = LLVMBuildAdd(builder, offset, LLVMBuildMul(builder, index, splat(vectors, stride), ""), "");
+    LLVMValueRef size = load_field(generator, generator->word, table,
+                                   offsetof(NpuTensor, sizes) + sizeof(int64_t) * (size_t)dim);
+    LLVMValueRef stride = load_field(generator, generator->word, table,
+                                     offsetof(NpuTensor, strides) + sizeof(int64_t) * (size_t)dim);
+    inside = LLVMBuildAnd(builder, inside,
+                          LLVMBuildICmp(builder, LLVMIntULT, index, splat(vectors, size), ""), "");
+    offset =
+        LLVMBuildAdd(builder, offset, LLVMBuildMul(builder, index, splat(vectors, stride), ""), "");
   }
   raise_if(vectors, LLVMBuildNot(builder, inside, ""), KERNEL_INDEX_OUT_OF_RANGE);
   LLVMTypeRef element = memory_type(vectors, node->type);
-  LLVMValueRef addresses = LLVMBuildGEP2(builder, element, load_field(generator, generator->pointer, table, offsetof(NpuTensor, data)), &offset, 1, "");
+  LLVMValueRef addresses = LLVMBuildGEP2(
+      builder, element, load_field(generator, generator->pointer, table, offsetof(NpuTensor, data)),
+      &offset, 1, "");
   LLVMTypeRef types[] = {LLVMVectorType(element, (unsigned)vectors->lanes), LLVMTypeOf(addresses)};
   LLVMValueRef arguments[] = {addresses, inside, LLVMConstNull(types[0])};
-  return from_memory(vectors, node->type, call_intrinsic(vectors, "llvm.masked.gather", types, 2, arguments, 3));
+  return from_memory(vectors, node->type,
+                     call_intrinsic(vectors, "llvm.masked.gather", types, 2, arguments, 3));
 }
 
 static int stream_of(const Generator *generator, const Node *node) {
-  return node->op == OP_INPUT ? (int)node->detail : node->op == OP_INDEX ? generator->counter_streams[node->detail] : -1;
+  return node->op == OP_INPUT   ? (int)node->detail
+         : node->op == OP_INDEX ? generator->counter_streams[node->detail]
+                                : -1;
 }
 
 static bool *find_varying(const Generator *generator, Arena *arena) {
@@ -106,7 +129,8 @@ static bool *find_varying(const Generator *generator, Arena *arena) {
   bool *varies = NEW(arena, bool, body->nodes.count);
   for (int n = 0; n < body->nodes.count; n++) {
     int stream = stream_of(generator, node_at(body, n));
-    varies[n] = stream >= 0 && generator->modes[stream] != STREAM_UNIFORM && generator->modes[stream] != STREAM_FIXED;
+    varies[n] = stream >= 0 && generator->modes[stream] != STREAM_UNIFORM &&
+                generator->modes[stream] != STREAM_FIXED;
     FOR_OPERANDS (i, node_at(body, n))
       varies[n] |= varies[node_at(body, n)->operands[i]];
   }
@@ -119,10 +143,11 @@ static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
     const Node *node = node_at(vectors->body, n);
     if (varies[n] != varying || node->op == OP_SUBSCRIPT)
       continue;
-    vectors->values[n] = node->op == OP_INPUT    ? load_stream(generator, stream_of(generator, node), node->type)
-                         : node->op == OP_INDEX  ? read_counter(generator, stream_of(generator, node))
-                         : node->op == OP_GATHER ? gather(generator, node)
-                                                 : emit_node(vectors, node);
+    vectors->values[n] =
+        node->op == OP_INPUT    ? load_stream(generator, stream_of(generator, node), node->type)
+        : node->op == OP_INDEX  ? read_counter(generator, stream_of(generator, node))
+        : node->op == OP_GATHER ? gather(generator, node)
+                                : emit_node(vectors, node);
   }
 }
 
@@ -130,15 +155,19 @@ static void emit_stores(Generator *generator) {
   VectorEmitter *vectors = &generator->vectors;
   int stream = generator->loop->inputs.count;
   FOR_EACH (output, generator->loop->outputs) {
-    LLVMValueRef store = LLVMBuildStore(vectors->builder, to_memory(vectors, output->type, vectors->values[output->node].vector),
-                                        element_address(generator, stream, output->type));
+    LLVMValueRef store = LLVMBuildStore(
+        vectors->builder, to_memory(vectors, output->type, vectors->values[output->node].vector),
+        element_address(generator, stream, output->type));
     LLVMSetAlignment(store, 1);
     if (generator->modes[stream++] != STREAM_BYPASS)
       continue;
-    LLVMMetadataRef one = LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(vectors->context), 1, false));
-    LLVMSetAlignment(store, (unsigned)min64(CACHE_LINE, (int64_t)vectors->lanes * TYPES[output->type].bytes));
-    LLVMSetMetadata(store, LLVMGetMDKindIDInContext(vectors->context, "nontemporal", strlen("nontemporal")),
-                    LLVMMetadataAsValue(vectors->context, LLVMMDNodeInContext2(vectors->context, &one, 1)));
+    LLVMMetadataRef one =
+        LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(vectors->context), 1, false));
+    LLVMSetAlignment(
+        store, (unsigned)min64(CACHE_LINE, (int64_t)vectors->lanes * TYPES[output->type].bytes));
+    LLVMSetMetadata(
+        store, LLVMGetMDKindIDInContext(vectors->context, "nontemporal", strlen("nontemporal")),
+        LLVMMetadataAsValue(vectors->context, LLVMMDNodeInContext2(vectors->context, &one, 1)));
   }
 }
 
@@ -149,7 +178,9 @@ typedef struct {
 } Repeat;
 
 static LLVMBasicBlockRef new_block(const Generator *generator) {
-  return LLVMAppendBasicBlockInContext(generator->vectors.context, LLVMGetBasicBlockParent(LLVMGetInsertBlock(generator->vectors.builder)), "");
+  return LLVMAppendBasicBlockInContext(
+      generator->vectors.context,
+      LLVMGetBasicBlockParent(LLVMGetInsertBlock(generator->vectors.builder)), "");
 }
 
 static Repeat begin_repeat(Generator *generator) {
@@ -172,11 +203,13 @@ static void end_repeat(Generator *generator, Repeat repeat, int step, LLVMValueR
   LLVMValueRef next = LLVMBuildAdd(vectors->builder, repeat.counter, word(generator, step), "");
   LLVMAddIncoming(repeat.counter, &next, &from, 1);
   LLVMAddIncoming(repeat.faults, &vectors->faults, &from, 1);
-  LLVMBuildCondBr(vectors->builder, LLVMBuildICmp(vectors->builder, LLVMIntSLT, next, end, ""), repeat.head, after);
+  LLVMBuildCondBr(vectors->builder, LLVMBuildICmp(vectors->builder, LLVMIntSLT, next, end, ""),
+                  repeat.head, after);
   LLVMPositionBuilderAtEnd(vectors->builder, after);
 }
 
-static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function, int stream_count) {
+static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function,
+                       int stream_count) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBuilderRef builder = vectors->builder;
   LLVMValueRef streams = LLVMGetParam(function, 0), columns = LLVMGetParam(function, 1);
@@ -186,12 +219,15 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
   Repeat rows = begin_repeat(generator);
   for (int i = 0; i < stream_count; i++) {
     size_t at = sizeof(Stream) * (size_t)i;
-    LLVMValueRef step = load_field(generator, generator->word, streams, at + offsetof(Stream, row_step));
-    generator->rows[i] = advance(generator, load_field(generator, generator->pointer, streams, at), LLVMBuildMul(builder, step, rows.counter, ""));
+    LLVMValueRef step =
+        load_field(generator, generator->word, streams, at + offsetof(Stream, row_step));
+    generator->rows[i] = advance(generator, load_field(generator, generator->pointer, streams, at),
+                                 LLVMBuildMul(builder, step, rows.counter, ""));
   }
   emit_nodes(generator, varies, false);
   Repeat along = begin_repeat(generator);
-  generator->column = call_intrinsic(vectors, "llvm.smin", &generator->word, 1, (LLVMValueRef[]){along.counter, last}, 2);
+  generator->column = call_intrinsic(vectors, "llvm.smin", &generator->word, 1,
+                                     (LLVMValueRef[]){along.counter, last}, 2);
   emit_nodes(generator, varies, true);
   emit_stores(generator);
   end_repeat(generator, along, vectors->lanes, columns);
@@ -199,28 +235,38 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
   LLVMBuildRet(builder, vectors->faults);
 }
 
-void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features, const Loop *loop, const uint8_t *modes) {
+void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
+                     const Loop *loop, const uint8_t *modes) {
   Arena arena = {0};
   LLVMContextRef context = LLVMGetModuleContext(module);
-  int counted[NPU_MAX_RANK], counters = counted_loops(loop, counted), operands = loop->inputs.count + loop->outputs.count;
+  int counted[NPU_MAX_RANK], counters = counted_loops(loop, counted),
+                             operands = loop->inputs.count + loop->outputs.count;
   const Loop *expanded = expand_loop(&arena, loop, cpu_expansion, NULL);
-  Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features, &expanded->body,
-                                     cpu_lanes(features, loop), NEW(&arena, Lanes, expanded->body.nodes.count)},
-                         .loop = expanded, .modes = modes, .word = LLVMInt64TypeInContext(context),
-                         .pointer = LLVMPointerTypeInContext(context, 0), .rows = NEW(&arena, LLVMValueRef, operands + counters)};
+  Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
+                                     &expanded->body, cpu_lanes(features, loop),
+                                     NEW(&arena, Lanes, expanded->body.nodes.count)},
+                         .loop = expanded,
+                         .modes = modes,
+                         .word = LLVMInt64TypeInContext(context),
+                         .pointer = LLVMPointerTypeInContext(context, 0),
+                         .rows = NEW(&arena, LLVMValueRef, operands + counters)};
   for (int i = 0; i < counters; i++)
     generator.counter_streams[counted[i]] = operands + i;
 
   VectorEmitter *vectors = &generator.vectors;
   LLVMTypeRef parameters[] = {generator.pointer, generator.word, generator.word, generator.pointer};
-  LLVMValueRef function = LLVMAddFunction(module, name, LLVMFunctionType(LLVMInt32TypeInContext(context), parameters, 4, false));
-  LLVMAddAttributeAtIndex(function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
-                          LLVMCreateEnumAttribute(context, LLVMGetEnumAttributeKindForName("nounwind", strlen("nounwind")), 0));
+  LLVMValueRef function = LLVMAddFunction(
+      module, name, LLVMFunctionType(LLVMInt32TypeInContext(context), parameters, 4, false));
+  LLVMAddAttributeAtIndex(
+      function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+      LLVMCreateEnumAttribute(context,
+                              LLVMGetEnumAttributeKindForName("nounwind", strlen("nounwind")), 0));
   LLVMPositionBuilderAtEnd(vectors->builder, LLVMAppendBasicBlockInContext(context, function, ""));
   vectors->fallback = LLVMGetParam(function, 3);
   vectors->faults = LLVMConstNull(LLVMInt32TypeInContext(context));
   for (int i = 0; i < 2; i++)
-    vectors->scratch[i] = LLVMBuildAlloca(vectors->builder, LLVMArrayType2(generator.word, MAX_LANES), "");
+    vectors->scratch[i] =
+        LLVMBuildAlloca(vectors->builder, LLVMArrayType2(generator.word, MAX_LANES), "");
   emit_loops(&generator, &arena, function, operands + counters);
   LLVMDisposeBuilder(vectors->builder);
   arena_free(&arena);

@@ -27,12 +27,13 @@ typedef void ScalarFallback(int op, int type, void *a, const void *b, int count)
 
 // `columns` is at least the kernel's lanes; the last vector of a row may overlap the one before.
 // Returns the faults that it met.
-typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows, ScalarFallback *fallback);
+typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows,
+                        ScalarFallback *fallback);
 
 typedef struct {
   int vector_bytes;
   bool has_avx512;
-  char library_abi;   // The letter in libmvec's names for vectors of this size, or 0.
+  char library_abi; // The letter in libmvec's names for vectors of this size, or 0.
   void *vector_library;
 } CpuFeatures;
 
@@ -41,6 +42,7 @@ enum { MAX_LANES = 64 };
 int cpu_lanes(const CpuFeatures *features, const Loop *loop);
 // Lists the loops that the body counts, in the order of their streams, and returns their number.
 int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]);
-void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features, const Loop *loop, const uint8_t *modes);
+void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
+                     const Loop *loop, const uint8_t *modes);
 
 #endif

@@ -33,7 +33,8 @@ LLVMValueRef splat(VectorEmitter *emitter, LLVMValueRef scalar);
 LLVMValueRef splat_integer(VectorEmitter *emitter, int bits, uint64_t value);
 Lanes from_memory(VectorEmitter *emitter, NpuType type, LLVMValueRef loaded);
 LLVMValueRef to_memory(VectorEmitter *emitter, NpuType type, LLVMValueRef vector);
-LLVMValueRef call_intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types, int type_count, LLVMValueRef *arguments, int count);
+LLVMValueRef call_intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types,
+                            int type_count, LLVMValueRef *arguments, int count);
 // Records `fault` if any lane of `failed` is set.
 void raise_if(VectorEmitter *emitter, LLVMValueRef failed, int fault);
 

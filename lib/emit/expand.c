@@ -14,8 +14,8 @@ static int widen(Body *body, int node) {
 static int compute_in_f32(Body *body, Node node) {
   NpuType type = node.type, from = node_operand_type(body, &node);
   bool converts = node.op == OP_EXTF || node.op == OP_TRUNCF;
-  if ((!is_half(type) && !is_half(from)) || SCALAR_OPS[node.op].kind == KIND_LEAF || node.op == OP_BITCAST ||
-      (converts && (type == NPU_F32 || from == NPU_F32)))
+  if ((!is_half(type) && !is_half(from)) || SCALAR_OPS[node.op].kind == KIND_LEAF ||
+      node.op == OP_BITCAST || (converts && (type == NPU_F32 || from == NPU_F32)))
     return body_add(body, node);
   if (node.op == OP_TRUNCF && from == NPU_F64)
     return body_cast(body, OP_TRUNCF, formula_on_nodes(body, TO_ODD_F32, node.operands), type);
@@ -25,7 +25,8 @@ static int compute_in_f32(Body *body, Node node) {
   return body_cast(body, OP_TRUNCF, body_add(body, node), type);
 }
 
-static Loop *rewrite(Arena *arena, const Loop *loop, Expansion *expansion, const void *context, bool *changed) {
+static Loop *rewrite(Arena *arena, const Loop *loop, Expansion *expansion, const void *context,
+                     bool *changed) {
   Loop *copy = loop_new(arena, loop, loop->rank, loop->sizes);
   copy->inputs = loop->inputs;
   int *renumbered = NEW(arena, int, loop->body.nodes.count);
@@ -37,7 +38,8 @@ static Loop *rewrite(Arena *arena, const Loop *loop, Expansion *expansion, const
     const char *formula = expansion ? expansion(&loop->body, &node, context) : NULL;
     FOR_OPERANDS (i, &node)
       node.operands[i] = renumbered[node.operands[i]];
-    renumbered[n] = formula ? formula_on_nodes(&copy->body, formula, node.operands) : compute_in_f32(&copy->body, node);
+    renumbered[n] = formula ? formula_on_nodes(&copy->body, formula, node.operands)
+                            : compute_in_f32(&copy->body, node);
     *changed |= formula != NULL;
   }
   FOR_EACH (output, loop->outputs) {

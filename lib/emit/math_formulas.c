@@ -10,9 +10,11 @@
 #define EXPM1_OF_R "q = fma(r * r, poly(r, " EXPM1_TAIL "), r);"
 
 static const char *const FORMULAS[NO_OPCODE] = {
-    [OP_EXP] = "x = clamp_max(clamp_min(a, -104), 89);" REDUCE "scale(poly(r, 1, 1, " EXPM1_TAIL "), n)",
+    [OP_EXP] =
+        "x = clamp_max(clamp_min(a, -104), 89);" REDUCE "scale(poly(r, 1, 1, " EXPM1_TAIL "), n)",
     [OP_EXP2] = "x = clamp_max(clamp_min(a, -151), 129); n = x + 12582912 - 12582912;"
-                "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461), n)",
+                "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, "
+                "0.00015326461), n)",
     // Half of 2^n, since 2^128 is not an f32.
     [OP_EXPM1] = "x = clamp_max(clamp_min(a, -18), 89);" REDUCE EXPM1_OF_R
                  "h = scale(0.5, n); n == 0 ? copysign(q, a) : 2 * fma(h, q, h - 0.5)",
@@ -20,8 +22,10 @@ static const char *const FORMULAS[NO_OPCODE] = {
                 "s = scale(1, n); t = fma(s, q, s - 1); copysign(t / (t + 2), a)",
     // From 1 on, the polynomial is the fourth root of erfc.
     [OP_ERF] = "x = clamp_max(abs(a), 3.93);"
-               "near = fma(x, poly(x * x, 0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163), x);"
-               "root = poly(x - 1, 0.62976956, -0.41549042, 0.004395811, 0.050438814, -0.0028390468, -0.006579968, 0.002019179, -0.0001920066);"
+               "near = fma(x, poly(x * x, 0.12837912, -0.37612325, 0.11280175, -0.026711227, "
+               "0.004917484, -0.00056312163), x);"
+               "root = poly(x - 1, 0.62976956, -0.41549042, 0.004395811, 0.050438814, "
+               "-0.0028390468, -0.006579968, 0.002019179, -0.0001920066);"
                "square = root * root; copysign(x < 1 ? near : fma(-square, square, 1), a)",
 };
 

@@ -23,7 +23,8 @@ typedef struct {
   Map absorbed; // Insertions that a later one was rewritten with.
 } Assembler;
 
-static Loop *loop_over(Assembler *assembler, MlirOperation op, int rank, const Size *sizes, IndexMap *counters) {
+static Loop *loop_over(Assembler *assembler, MlirOperation op, int rank, const Size *sizes,
+                       IndexMap *counters) {
   LoopReader reader = {.sizes = &assembler->sizes};
   return loop_begin(&reader, op, rank, sizes, counters);
 }
@@ -33,11 +34,13 @@ static void sizes_of(Assembler *assembler, MlirValue tensor, Size *sizes) {
     sizes[dim] = size_of(&assembler->sizes, tensor, dim);
 }
 
-static Access access_to(Assembler *assembler, MlirValue tensor, NpuType type, IndexMap map, const Size *sizes) {
+static Access access_to(Assembler *assembler, MlirValue tensor, NpuType type, IndexMap map,
+                        const Size *sizes) {
   int64_t *shape = NEW(&assembler->arena, int64_t, map.rows);
   for (int dim = 0; dim < map.rows; dim++)
     shape[dim] = sizes[dim].constant;
-  return (Access){.value = tensor, .kind = ACCESS_ELEMENT, .type = type, .map = map, .shape = shape};
+  return (Access){
+      .value = tensor, .kind = ACCESS_ELEMENT, .type = type, .map = map, .shape = shape};
 }
 
 static MlirValue write_output(Assembler *assembler, Loop *loop, Access output, int node) {
@@ -47,18 +50,21 @@ static MlirValue write_output(Assembler *assembler, Loop *loop, Access output, i
 }
 
 static MlirValue build_fill(Assembler *assembler, MlirValue scalar, int rank, const Size *sizes) {
-  MlirValue empty = build_allocation(&assembler->sizes, &assembler->builder, "tensor.empty", rank, sizes, type_of(scalar));
+  MlirValue empty = build_allocation(&assembler->sizes, &assembler->builder, "tensor.empty", rank,
+                                     sizes, type_of(scalar));
   MlirBlock body = mlirBlockCreate(0, NULL, NULL);
   Builder inside = builder_at_end(body, assembler->builder.location);
   MlirValue value = mlirBlockAddArgument(body, mlirValueGetType(scalar), inside.location);
   mlirBlockAddArgument(body, mlirValueGetType(scalar), inside.location);
   BUILD(&inside, "linalg.yield", OPERANDS(value));
-  return BUILD_VALUE(&assembler->builder, "linalg.fill", OPERANDS(scalar, empty), RESULT(mlirValueGetType(empty)),
-                     .body = body, .attributes = {SEGMENTS(&inside, 1, 1)});
+  return BUILD_VALUE(&assembler->builder, "linalg.fill", OPERANDS(scalar, empty),
+                     RESULT(mlirValueGetType(empty)), .body = body,
+                     .attributes = {SEGMENTS(&inside, 1, 1)});
 }
 
 // Copies `part` into `window`, a slice of the same shape.
-static MlirValue build_copy_into(Assembler *assembler, MlirOperation op, MlirValue part, MlirValue window) {
+static MlirValue build_copy_into(Assembler *assembler, MlirOperation op, MlirValue part,
+                                 MlirValue window) {
   Size sizes[NPU_MAX_RANK];
   sizes_of(assembler, part, sizes);
   IndexMap counters;
@@ -69,13 +75,16 @@ static MlirValue build_copy_into(Assembler *assembler, MlirOperation op, MlirVal
   return write_output(assembler, loop, access, node);
 }
 
-static MlirValue place_part(Assembler *assembler, MlirOperation op, MlirValue part, MlirValue whole, Window *window) {
+static MlirValue place_part(Assembler *assembler, MlirOperation op, MlirValue part, MlirValue whole,
+                            Window *window) {
   window->rank = shape_of(mlirValueGetType(part), window->sizes);
   for (int dim = 0; dim < window->rank; dim++)
     if (window->sizes[dim] == DYNAMIC)
-      window->dynamic[dim] = size_value(&assembler->sizes, &assembler->builder, size_of(&assembler->sizes, part, dim));
+      window->dynamic[dim] =
+          size_value(&assembler->sizes, &assembler->builder, size_of(&assembler->sizes, part, dim));
   MlirValue slice = build_extract_slice(&assembler->builder, whole, window);
-  return build_insert_slice(&assembler->builder, build_copy_into(assembler, op, part, slice), whole, window);
+  return build_insert_slice(&assembler->builder, build_copy_into(assembler, op, part, slice), whole,
+                            window);
 }
 
 static Window window_at_origin(void) {
@@ -89,8 +98,11 @@ static Window window_at_origin(void) {
 static MlirValue fill_scalar(Assembler *assembler, MlirValue value) {
   Bits bits;
   if (constant_bits(value, &bits))
-    return TYPES[type_of(value)].signless == type_of(value) ? build_constant(&assembler->builder, type_of(value), bits) : NO_VALUE;
-  return !is_shaped(value) && type_in(assembler->target->scalar_types, type_of(value)) ? value : NO_VALUE;
+    return TYPES[type_of(value)].signless == type_of(value)
+               ? build_constant(&assembler->builder, type_of(value), bits)
+               : NO_VALUE;
+  return !is_shaped(value) && type_in(assembler->target->scalar_types, type_of(value)) ? value
+                                                                                       : NO_VALUE;
 }
 
 static MlirValue rewrite_pad(Assembler *assembler, MlirOperation op) {
@@ -112,7 +124,8 @@ static MlirValue rewrite_pad(Assembler *assembler, MlirOperation op) {
     else if (low + high)
       sizes[dim] = size_of(&assembler->sizes, glue_reify_size(result(op, 0), dim), -1);
   }
-  return place_part(assembler, op, source, build_fill(assembler, scalar, rank_of(source), sizes), &window);
+  return place_part(assembler, op, source, build_fill(assembler, scalar, rank_of(source), sizes),
+                    &window);
 }
 
 typedef struct {
@@ -122,7 +135,8 @@ typedef struct {
 
 static bool feeds_pointwise_op(MlirValue value) {
   FOR_USES (use, value)
-    if (is_pointwise(user(use)) || (is_tensor_view(user(use)) && feeds_pointwise_op(result(user(use), 0))))
+    if (is_pointwise(user(use)) ||
+        (is_tensor_view(user(use)) && feeds_pointwise_op(result(user(use), 0))))
       return true;
   return false;
 }
@@ -130,10 +144,12 @@ static bool feeds_pointwise_op(MlirValue value) {
 static MlirValue select_parts(Assembler *assembler, MlirOperation op, const Concat *concat) {
   MlirValue first = concat->parts.items[0];
   int rank = rank_of(first), dim = concat->dim, count = concat->parts.count;
-  if (count < 2 || count > MOST_PARTS_TO_SELECT || rank >= NPU_MAX_RANK / 2 || !feeds_pointwise_op(result(op, 0)))
+  if (count < 2 || count > MOST_PARTS_TO_SELECT || rank >= NPU_MAX_RANK / 2 ||
+      !feeds_pointwise_op(result(op, 0)))
     return NO_VALUE;
   FOR_EACH (part, concat->parts)
-    if (dim_of(*part, dim) == DYNAMIC || !mlirTypeEqual(mlirValueGetType(*part), mlirValueGetType(first)))
+    if (dim_of(*part, dim) == DYNAMIC ||
+        !mlirTypeEqual(mlirValueGetType(*part), mlirValueGetType(first)))
       return NO_VALUE;
   // A new loop, just outside `dim`, counts the parts.
   Size part_sizes[NPU_MAX_RANK], sizes[NPU_MAX_RANK];
@@ -147,19 +163,26 @@ static MlirValue select_parts(Assembler *assembler, MlirOperation op, const Conc
   Loop *loop = loop_over(assembler, op, rank + 1, sizes, &counters);
   Body *body = &loop->body;
   IndexMap map = index_map_compose(&assembler->arena, part_map, counters);
-  int position = body_cast(body, OP_INDEX_CAST, body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)row_counter(counters, dim)), NPU_I32);
+  int position =
+      body_cast(body, OP_INDEX_CAST,
+                body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)row_counter(counters, dim)), NPU_I32);
   int chosen = NO_NODE;
   for (int i = count; i-- > 0;) {
-    int part = read_access(loop, access_to(assembler, concat->parts.items[i], type_of(first), map, part_sizes));
-    chosen = chosen == NO_NODE ? part
-                               : body_apply(body, OP_SELECT, body_compare(body, CMPI_EQ, position, body_number(body, NPU_I32, i)), part, chosen);
+    int part = read_access(
+        loop, access_to(assembler, concat->parts.items[i], type_of(first), map, part_sizes));
+    chosen = chosen == NO_NODE
+                 ? part
+                 : body_apply(body, OP_SELECT,
+                              body_compare(body, CMPI_EQ, position, body_number(body, NPU_I32, i)),
+                              part, chosen);
   }
   if (find_obstacle(assembler->target, loop).what)
     return NO_VALUE;
   map_row(part_map, dim)[1 + dim] = part_sizes[dim].constant;
   part_sizes[dim].constant *= count;
   map = index_map_compose(&assembler->arena, part_map, counters);
-  return write_output(assembler, loop, access_to(assembler, NO_VALUE, type_of(first), map, part_sizes), chosen);
+  return write_output(assembler, loop,
+                      access_to(assembler, NO_VALUE, type_of(first), map, part_sizes), chosen);
 }
 
 static MlirValue rewrite_concat(Assembler *assembler, MlirOperation op) {
@@ -172,7 +195,8 @@ static MlirValue rewrite_concat(Assembler *assembler, MlirOperation op) {
     if (dim_of(part, concat.dim) == DYNAMIC)
       return NO_VALUE;
     for (int dim = 0; dim < rank_of(part); dim++)
-      if (dim != concat.dim && !sizes_require_equal(&assembler->sizes, op, sizes[dim], size_of(&assembler->sizes, part, dim)))
+      if (dim != concat.dim && !sizes_require_equal(&assembler->sizes, op, sizes[dim],
+                                                    size_of(&assembler->sizes, part, dim)))
         return NO_VALUE;
     sizes[concat.dim].constant += dim_of(part, concat.dim);
     PUSH(&assembler->arena, concat.parts, part);
@@ -180,7 +204,8 @@ static MlirValue rewrite_concat(Assembler *assembler, MlirOperation op) {
   MlirValue whole = select_parts(assembler, op, &concat);
   if (whole.ptr)
     return whole;
-  whole = build_allocation(&assembler->sizes, &assembler->builder, "tensor.empty", rank_of(result(op, 0)), sizes, type_of(result(op, 0)));
+  whole = build_allocation(&assembler->sizes, &assembler->builder, "tensor.empty",
+                           rank_of(result(op, 0)), sizes, type_of(result(op, 0)));
   Window window = window_at_origin();
   FOR_EACH (part, concat.parts) {
     whole = place_part(assembler, op, *part, whole, &window);
@@ -202,18 +227,22 @@ static bool read_insertions(Assembler *assembler, MlirOperation last, Concat *co
   MlirValue whole = result(last, 0), parts[MOST_PARTS_TO_SELECT];
   int count = 0;
   concat->dim = 0;
-  while (concat->dim + 1 < rank_of(whole) && dim_of(whole, concat->dim) == dim_of(operand(last, 0), concat->dim))
+  while (concat->dim + 1 < rank_of(whole) &&
+         dim_of(whole, concat->dim) == dim_of(operand(last, 0), concat->dim))
     concat->dim++;
   int64_t end = dim_of(whole, concat->dim);
   for (MlirOperation op = last; end > 0; op = definition(operand(op, 1))) {
     Window window;
-    if (!op_is(op, "tensor.insert_slice") || count == MOST_PARTS_TO_SELECT || operand_count(op) > 2 ||
-        rank_of(operand(op, 0)) != rank_of(whole) || !window_read(op, &window) || is_written_in_place(operand(op, 0)) ||
+    if (!op_is(op, "tensor.insert_slice") || count == MOST_PARTS_TO_SELECT ||
+        operand_count(op) > 2 || rank_of(operand(op, 0)) != rank_of(whole) ||
+        !window_read(op, &window) || is_written_in_place(operand(op, 0)) ||
         (count && !has_one_use(result(op, 0))) || is_mutable(&assembler->placement, operand(op, 0)))
       return false;
     end -= window.sizes[concat->dim];
     for (int dim = 0; dim < window.rank; dim++)
-      if (window.strides[dim] != 1 || (dim == concat->dim ? window.offsets[dim] != end : window.sizes[dim] != dim_of(whole, dim)))
+      if (window.strides[dim] != 1 ||
+          (dim == concat->dim ? window.offsets[dim] != end
+                              : window.sizes[dim] != dim_of(whole, dim)))
         return false;
     parts[count++] = operand(op, 0);
   }
@@ -226,9 +255,11 @@ static MlirValue rewrite_insertion(Assembler *assembler, MlirOperation op) {
   MlirValue part = operand(op, 0), whole = operand(op, 1);
   Window window;
   Concat concat = {0};
-  if (rank_of(part) != rank_of(whole) || is_on_host(&assembler->placement, part) || !window_read(op, &window) || is_written_in_place(part))
+  if (rank_of(part) != rank_of(whole) || is_on_host(&assembler->placement, part) ||
+      !window_read(op, &window) || is_written_in_place(part))
     return NO_VALUE;
-  MlirValue selected = read_insertions(assembler, op, &concat) ? select_parts(assembler, op, &concat) : NO_VALUE;
+  MlirValue selected =
+      read_insertions(assembler, op, &concat) ? select_parts(assembler, op, &concat) : NO_VALUE;
   if (!selected.ptr)
     return place_part(assembler, op, part, whole, &window);
   for (int i = 1; i < concat.parts.count; i++, whole = operand(definition(whole), 1))
@@ -239,13 +270,15 @@ static MlirValue rewrite_insertion(Assembler *assembler, MlirOperation op) {
 static bool is_device_data(const Assembler *assembler, MlirValue value) {
   return is_tensor(value) && rank_of(value) > 0 && rank_of(value) <= NPU_MAX_RANK &&
          type_in(assembler->target->element_types, type_of(value)) &&
-         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr && !is_on_host(&assembler->placement, value);
+         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr &&
+         !is_on_host(&assembler->placement, value);
 }
 
 static void give_own_fill(Assembler *assembler, MlirOperation op, int position) {
   MlirValue init = operand(op, position);
   MlirOperation source = definition(init);
-  bool shared_fill = op_is(source, "linalg.fill") && !has_one_use(init) && type_of(operand(source, 0)) == type_of(init);
+  bool shared_fill = op_is(source, "linalg.fill") && !has_one_use(init) &&
+                     type_of(operand(source, 0)) == type_of(init);
   if (!is_device_data(assembler, init) || is_mutable(&assembler->placement, init))
     return;
   MlirValue scalar = fill_scalar(assembler, shared_fill ? operand(source, 0) : init);
@@ -254,7 +287,8 @@ static void give_own_fill(Assembler *assembler, MlirOperation op, int position) 
   Size sizes[NPU_MAX_RANK];
   sizes_of(assembler, init, sizes);
   MlirValue fill = build_fill(assembler, scalar, rank_of(init), sizes);
-  mlirOperationSetOperand(op, position, build_shape_cast(&assembler->builder, fill, mlirValueGetType(init)));
+  mlirOperationSetOperand(op, position,
+                          build_shape_cast(&assembler->builder, fill, mlirValueGetType(init)));
 }
 
 static void rewrite(Assembler *assembler, MlirOperation op) {
@@ -272,12 +306,14 @@ static void rewrite(Assembler *assembler, MlirOperation op) {
   else
     replacement = rewrite_insertion(assembler, op);
   if (replacement.ptr)
-    mlirValueReplaceAllUsesOfWith(result(op, 0), build_shape_cast(&assembler->builder, replacement, mlirValueGetType(result(op, 0))));
+    mlirValueReplaceAllUsesOfWith(result(op, 0), build_shape_cast(&assembler->builder, replacement,
+                                                                  mlirValueGetType(result(op, 0))));
 }
 
 static bool is_candidate(MlirOperation op) {
-  return result_count(op) && (op_is(op, "tensor.pad") || op_is(op, "tensor.concat") || op_is(op, "tensor.insert_slice") ||
-                              (op_in(op, "linalg.") && !is_pointwise(op)));
+  return result_count(op) &&
+         (op_is(op, "tensor.pad") || op_is(op, "tensor.concat") ||
+          op_is(op, "tensor.insert_slice") || (op_in(op, "linalg.") && !is_pointwise(op)));
 }
 
 bool expose_pointwise_work(MlirOperation root, const Target *target) {

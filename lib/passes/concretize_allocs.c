@@ -80,7 +80,8 @@ bool concretize_empties(Job *job) {
       shares |= op_in(user(use), "tensor.") && !op_is(user(use), "tensor.dim");
     for (MlirOpOperand use; (use = mlirValueGetFirstUse(empty)).ptr;) {
       Builder builder = builder_before(shares ? *op : user(use));
-      MlirValue alloc = build_shape_cast(&builder, build_concrete_alloc(job, &builder, empty), mlirValueGetType(empty));
+      MlirValue alloc = build_shape_cast(&builder, build_concrete_alloc(job, &builder, empty),
+                                         mlirValueGetType(empty));
       if (shares)
         mlirValueReplaceAllUsesOfWith(empty, alloc);
       else

@@ -35,7 +35,8 @@ static const void *memory_key(const Planner *planner, MlirValue value) {
 
 static bool is_view_step(MlirOperation op) {
   return op_is(op, "tensor.dim") || op_is(op, "memref.dim") ||
-         (result_count(op) == 1 && operand_count(op) && !same(memory_root(result(op, 0)), result(op, 0)));
+         (result_count(op) == 1 && operand_count(op) &&
+          !same(memory_root(result(op, 0)), result(op, 0)));
 }
 
 typedef struct {
@@ -48,7 +49,8 @@ static MlirWalkResult record_operands(MlirOperation op, void *data) {
   const UseRecorder *recorder = data;
   for (int i = 0; i < operand_count(op); i++)
     if (is_shaped(operand(op, i)))
-      map_put(&recorder->planner->job->arena, recorder->map, memory_key(recorder->planner, operand(op, i)), 0, recorder->step);
+      map_put(&recorder->planner->job->arena, recorder->map,
+              memory_key(recorder->planner, operand(op, i)), 0, recorder->step);
   return MlirWalkResultAdvance;
 }
 
@@ -60,7 +62,8 @@ static void record_uses(Planner *planner, Map *map, const Step *step) {
     record_operands(step->op, &recorder);
 }
 
-static bool may_overlap(const Planner *planner, const Access *input, const Access *output, MlirValue memref) {
+static bool may_overlap(const Planner *planner, const Access *input, const Access *output,
+                        MlirValue memref) {
   if (!is_shaped(input->value) || !is_memref(memory_root(input->value)))
     return false;
   MlirValue value = input->value;
@@ -70,15 +73,17 @@ static bool may_overlap(const Planner *planner, const Access *input, const Acces
   if (!op_is(conversion, "bufferization.to_tensor") || memory_key(planner, value) == planner)
     return true;
   if (same(memory_root(value), memory_root(memref)))
-    return !(same(value, input->value) && same(operand(conversion, 0), memref) && input->kind == ACCESS_ELEMENT &&
-             index_map_equal(input->map, output->map));
+    return !(same(value, input->value) && same(operand(conversion, 0), memref) &&
+             input->kind == ACCESS_ELEMENT && index_map_equal(input->map, output->map));
   return !attribute(conversion, "restrict").ptr;
 }
 
-static bool can_write_early(const Planner *planner, const Step *step, const Access *output, MlirValue memref) {
+static bool can_write_early(const Planner *planner, const Step *step, const Access *output,
+                            MlirValue memref) {
   const void *key = memory_key(planner, memref);
   const Step *latest[] = {planner->last_effect, map_get(&planner->last_access_so_far, key, 0),
-                          map_get(&planner->last_access_so_far, planner, 0), job_source(planner->job, memref)};
+                          map_get(&planner->last_access_so_far, planner, 0),
+                          job_source(planner->job, memref)};
   for (int i = 0; i < COUNT(latest); i++)
     if (latest[i] && latest[i] > step)
       return false;
@@ -96,12 +101,14 @@ static void write_directly(Planner *planner, MlirOperation copy) {
   if (op_is(definition(value), "tensor.cast"))
     only_use &= has_one_use(value = operand(definition(value), 0));
   const Step *step = job_source(job, value);
-  if (!step || !becomes_kernel(job, step->loop) || mlirOperationGetBlock(step->op).ptr != mlirOperationGetBlock(copy).ptr)
+  if (!step || !becomes_kernel(job, step->loop) ||
+      mlirOperationGetBlock(step->op).ptr != mlirOperationGetBlock(copy).ptr)
     return;
   Loop *loop = step->loop;
   Access *output = &loop->outputs.items[mlirOpResultGetResultNumber(value)], direct = *output;
   if (!can_write_early(planner, step, output, memref) || is_mutable(&job->placement, value) ||
-      (!only_use && loop->inputs.count + loop->outputs.count >= operand_limit(job->target, loop->rank)))
+      (!only_use &&
+       loop->inputs.count + loop->outputs.count >= operand_limit(job->target, loop->rank)))
     return;
   direct.value = direct.init = memref;
   if (only_use)
@@ -113,7 +120,8 @@ static void write_directly(Planner *planner, MlirOperation copy) {
 
 static void plan_stores(Planner *planner) {
   FOR_EACH (step, planner->job->steps) {
-    if (op_is(step->op, "bufferization.materialize_in_destination") && is_memref(operand(step->op, 1)))
+    if (op_is(step->op, "bufferization.materialize_in_destination") &&
+        is_memref(operand(step->op, 1)))
       write_directly(planner, step->op);
     else if (!is_view_step(step->op) && glue_effects(step->op))
       planner->last_effect = step;
@@ -123,12 +131,15 @@ static void plan_stores(Planner *planner) {
 
 // Whether nothing after `step` needs the memory of `value`, which is all of that memory.
 static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
-  if (!is_tensor(value) || is_mutable(&planner->job->placement, value) || is_on_host(&planner->job->placement, value))
+  if (!is_tensor(value) || is_mutable(&planner->job->placement, value) ||
+      is_on_host(&planner->job->placement, value))
     return false;
   while (is_reshape(definition(value)))
     value = operand(definition(value), 0);
-  if (!op_in(definition(value), "linalg.") || block_of(value).ptr != mlirOperationGetBlock(step->op).ptr ||
-      map_get(&planner->borrowed, value.ptr, 0) || map_get(&planner->last_use, value.ptr, 0) != step)
+  if (!op_in(definition(value), "linalg.") ||
+      block_of(value).ptr != mlirOperationGetBlock(step->op).ptr ||
+      map_get(&planner->borrowed, value.ptr, 0) ||
+      map_get(&planner->last_use, value.ptr, 0) != step)
     return false;
   FOR_USES (use, value) // Blocks need not be listed in the order in which they run.
     if (mlirOperationGetBlock(user(use)).ptr != block_of(value).ptr)
@@ -136,11 +147,13 @@ static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
   return true;
 }
 
-static bool can_overwrite(const Planner *planner, const Step *step, const Access *input, const Access *output) {
+static bool can_overwrite(const Planner *planner, const Step *step, const Access *input,
+                          const Access *output) {
   const Loop *loop = step->loop;
-  if (input->kind != ACCESS_ELEMENT || !mlirTypeEqual(mlirValueGetType(input->value), mlirValueGetType(output->value)) ||
-      !index_map_equal(input->map, output->map) || node_at(&loop->body, output->node)->op == OP_INPUT ||
-      !dies_at(planner, input->value, step))
+  if (input->kind != ACCESS_ELEMENT ||
+      !mlirTypeEqual(mlirValueGetType(input->value), mlirValueGetType(output->value)) ||
+      !index_map_equal(input->map, output->map) ||
+      node_at(&loop->body, output->node)->op == OP_INPUT || !dies_at(planner, input->value, step))
     return false;
   FOR_EACH (other, loop->inputs)
     if (other != input && same(memory_root(other->value), memory_root(input->value)))
@@ -163,7 +176,9 @@ static bool needs_own_buffer(const Planner *planner, MlirValue value) {
   const Step *last = map_get(&planner->last_use, value.ptr, 0);
   if (last && op_is(last->op, "func.return"))
     for (int i = 0; i < operand_count(last->op); i++)
-      if (signature_attribute(mlirOperationGetParentOperation(last->op), "res_attrs", i, "npu.order").ptr &&
+      if (signature_attribute(mlirOperationGetParentOperation(last->op), "res_attrs", i,
+                              "npu.order")
+              .ptr &&
           same(memory_root(operand(last->op, i)), value))
         return true;
   return is_mutable(&planner->job->placement, value);
@@ -176,7 +191,8 @@ static MlirValue find_reusable(Planner *planner, const Step *step, const Access 
     if (can_overwrite(planner, step, input, output))
       return input->value;
   FOR_EACH (spare, planner->spare)
-    if (block_of(*spare).ptr == mlirOperationGetBlock(step->op).ptr && has_same_shape(&planner->job->sizes, *spare, output->value)) {
+    if (block_of(*spare).ptr == mlirOperationGetBlock(step->op).ptr &&
+        has_same_shape(&planner->job->sizes, *spare, output->value)) {
       MlirValue found = *spare;
       *spare = planner->spare.items[--planner->spare.count];
       return found;

@@ -34,7 +34,8 @@ static bool keeps_order(MlirOperation view) {
 }
 
 bool reads_in_order(const Loop *loop, const Access *input, const Loop *producer, int output) {
-  for (MlirValue value = input->value; is_tensor_view(definition(value)); value = operand(definition(value), 0))
+  for (MlirValue value = input->value; is_tensor_view(definition(value));
+       value = operand(definition(value), 0))
     if (!keeps_order(definition(value)))
       return false;
   return is_flat(loop, input) && is_flat(producer, &producer->outputs.items[output]);
@@ -83,7 +84,8 @@ static void link_to_producers(Fusion *fusion, Member *member) {
       producer->uses[output].escapes = true;
   // An operand that the body ignores must not outlive a producer that is fused away.
   for (int i = 0; i < operand_count(loop->op); i++)
-    if (!names(loop, operand(loop->op, i)) && fusion_producer(fusion, operand(loop->op, i), &output))
+    if (!names(loop, operand(loop->op, i)) &&
+        fusion_producer(fusion, operand(loop->op, i), &output))
       loop->is_stale = true;
 }
 
@@ -96,7 +98,8 @@ static bool fuse_once(Job *job, void *changed) {
   for (int i = 0, epoch = 0; i < job->steps.count; i++) {
     const Step *step = &job->steps.items[i];
     if (step->loop && result_count(step->op))
-      fusion.members[i] = (Member){step->loop, epoch, NEW(&job->arena, OutputUse, result_count(step->op))};
+      fusion.members[i] =
+          (Member){step->loop, epoch, NEW(&job->arena, OutputUse, result_count(step->op))};
     else if (job->placement.any_mutable)
       epoch += stores(step->op);
   }

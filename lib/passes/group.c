@@ -31,7 +31,7 @@ typedef struct Group {
 typedef struct {
   Fusion *fusion;
   Job *job;
-  int *positions;     // For each step that is not a member.
+  int *positions;      // For each step that is not a member.
   int *foreign_before; // How many matmuls, reductions and the like come before each step.
   int last_check;
   Map last_reader, last_of_size, group_inputs;
@@ -61,11 +61,14 @@ static int ready_position(const Grouper *grouper, MlirValue value) {
   MlirOperation op = definition(value);
   int index = job_index(grouper->job, job_step(grouper->job, op));
   if (index < 0) // What this round built, it built from sizes and for this very step.
-    return op.ptr && !op_is(op, "tensor.dim") && !op_is(op, "memref.dim") ? grouper->job->steps.count
-           : op.ptr ? ready_position(grouper, operand(op, 0)) : -1;
+    return op.ptr && !op_is(op, "tensor.dim") && !op_is(op, "memref.dim")
+               ? grouper->job->steps.count
+           : op.ptr ? ready_position(grouper, operand(op, 0))
+                    : -1;
   const Group *group = group_of(&grouper->fusion->members[index]);
   int position = group ? position_of_group(grouper, group) : index;
-  return is_tensor_view(op) ? (int)max64(position, ready_position(grouper, operand(op, 0))) : position;
+  return is_tensor_view(op) ? (int)max64(position, ready_position(grouper, operand(op, 0)))
+                            : position;
 }
 
 static Group *producer_group(const Grouper *grouper, MlirValue value) {
@@ -85,7 +88,8 @@ static bool is_ready_in(const Grouper *grouper, const Loop *loop, const Group *g
   FOR_EACH (input, loop->inputs) {
     if (producer_group(grouper, input->value) != group)
       ready = (int)max64(ready, ready_position(grouper, input->value));
-    if (input->kind == ACCESS_TABLE || (is_shaped(input->value) && !mlirShapedTypeHasStaticShape(mlirValueGetType(input->value))))
+    if (input->kind == ACCESS_TABLE ||
+        (is_shaped(input->value) && !mlirShapedTypeHasStaticShape(mlirValueGetType(input->value))))
       ready = (int)max64(ready, grouper->last_check);
   }
   FOR_EACH (output, loop->outputs)
@@ -97,9 +101,16 @@ static bool is_ready_in(const Grouper *grouper, const Loop *loop, const Group *g
 static Group *new_group(Grouper *grouper, Member *member) {
   const Loop *loop = member->loop;
   Group *group = member->group = NEW(&grouper->job->arena, Group, 1);
-  *group = (Group){.first = member, .last = member, .anchor = member, .space = {loop->rank, loop->sizes},
-                   .reads_mutable = reads_mutable(grouper->job, loop), .count = 1, .cost = loop_cost(loop),
-                   .inputs = loop->inputs.count, .outputs = loop->outputs.count, .blocked_for = -1};
+  *group = (Group){.first = member,
+                   .last = member,
+                   .anchor = member,
+                   .space = {loop->rank, loop->sizes},
+                   .reads_mutable = reads_mutable(grouper->job, loop),
+                   .count = 1,
+                   .cost = loop_cost(loop),
+                   .inputs = loop->inputs.count,
+                   .outputs = loop->outputs.count,
+                   .blocked_for = -1};
   FOR_EACH (node, loop->body.nodes) {
     group->nodes += node->op != OP_INPUT;
     group->widest_value = (int)max64(group->widest_value, working_bytes(node->type));
@@ -117,7 +128,8 @@ static bool is_shareable(const Loop *loop, const Access *input) {
 }
 
 // Counts what the member's reads save once it is in `group`; `applies` also records it.
-static void count_savings(Grouper *grouper, const Member *member, const Group *group, bool applies, int *inputs, int *outputs) {
+static void count_savings(Grouper *grouper, const Member *member, const Group *group, bool applies,
+                          int *inputs, int *outputs) {
   FOR_EACH (input, member->loop->inputs) {
     int output;
     Member *producer = fusion_producer(grouper->fusion, input->value, &output);
@@ -127,7 +139,8 @@ static void count_savings(Grouper *grouper, const Member *member, const Group *g
       *outputs -= use->open_reads == 1 && !use->escapes;
       use->open_reads -= applies;
     } else if (is_shareable(member->loop, input) &&
-               map_get(&grouper->group_inputs, input->value.ptr, (intptr_t)group) && member->group->count == 1) {
+               map_get(&grouper->group_inputs, input->value.ptr, (intptr_t)group) &&
+               member->group->count == 1) {
       --*inputs;
     }
   }
@@ -135,8 +148,10 @@ static void count_savings(Grouper *grouper, const Member *member, const Group *g
 
 static bool fits(const Target *target, const Group *group, bool on_host) {
   int operands = group->inputs + group->outputs;
-  return group->nodes + group->inputs <= MAX_KERNEL_NODES && operands <= operand_limit(target, group->space.rank) &&
-         (on_host || (int64_t)(operands + TEMPORARIES) * group->widest_value <= step_byte_limit(target));
+  return group->nodes + group->inputs <= MAX_KERNEL_NODES &&
+         operands <= operand_limit(target, group->space.rank) &&
+         (on_host ||
+          (int64_t)(operands + TEMPORARIES) * group->widest_value <= step_byte_limit(target));
 }
 
 // Tries to put the member's group into `group`, which keeps its position only if it is closed.
@@ -144,7 +159,8 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
   Group *own = group_of(member), joined = *group;
   const Member *anchor = group->anchor;
   if (group == own || group->blocked_for == member - grouper->fusion->members ||
-      !can_move(grouper->fusion, member, anchor) || (group->reads_mutable && anchor->epoch != member->epoch) ||
+      !can_move(grouper->fusion, member, anchor) ||
+      (group->reads_mutable && anchor->epoch != member->epoch) ||
       (own->reads_mutable && anchor->epoch != member->epoch && group->is_closed) ||
       !space_refine(&grouper->job->arena, group->space, own->space, &joined.space))
     return false;
@@ -156,7 +172,8 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
   joined.outputs += own->outputs;
   Group trial = joined;
   count_savings(grouper, member, group, false, &trial.inputs, &trial.outputs);
-  if ((refines && joined.space.rank + joined.widest_operand > NPU_MAX_RANK) || !fits(grouper->job->target, &trial, member->loop->on_host))
+  if ((refines && joined.space.rank + joined.widest_operand > NPU_MAX_RANK) ||
+      !fits(grouper->job->target, &trial, member->loop->on_host))
     return false;
   count_savings(grouper, member, group, true, &joined.inputs, &joined.outputs);
   joined.count += own->count;
@@ -172,7 +189,8 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
 
 static bool is_near(const Grouper *grouper, const Member *member, const Group *group) {
   return grouper->foreign_before[member - grouper->fusion->members] -
-             grouper->foreign_before[position_of_group(grouper, group)] <= MOST_OPS_TO_CROSS;
+             grouper->foreign_before[position_of_group(grouper, group)] <=
+         MOST_OPS_TO_CROSS;
 }
 
 static bool is_small(const Loop *loop) {
@@ -192,7 +210,8 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
     Member *producer = fusion_producer(grouper->fusion, input->value, &output);
     if (!producer || !producer->group)
       continue;
-    if (reads_in_order(loop, input, producer->loop, output) && !is_mutable(&grouper->job->placement, input->value))
+    if (reads_in_order(loop, input, producer->loop, output) &&
+        !is_mutable(&grouper->job->placement, input->value))
       PUSH(arena, found, producer);
     else
       group_of(producer)->blocked_for = (int)(member - grouper->fusion->members);
@@ -200,7 +219,8 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
   FOR_EACH (written, loop->outputs)
     close_producer(grouper, written->init, NULL);
   FOR_EACH (input, loop->inputs) {
-    Member *sibling = is_flat(loop, input) ? map_get(&grouper->last_reader, input->value.ptr, 0) : NULL;
+    Member *sibling =
+        is_flat(loop, input) ? map_get(&grouper->last_reader, input->value.ptr, 0) : NULL;
     if (sibling && is_near(grouper, member, group_of(sibling)))
       PUSH(arena, found, sibling);
   }
@@ -209,7 +229,8 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
 
 static bool try_neighbour(Grouper *grouper, Member *member, const Member *neighbour, bool closed) {
   Group *group = group_of(neighbour);
-  return group->is_closed == closed && (!closed || is_ready_in(grouper, member->loop, group)) && join(grouper, member, group);
+  return group->is_closed == closed && (!closed || is_ready_in(grouper, member->loop, group)) &&
+         join(grouper, member, group);
 }
 
 static void place_member(Grouper *grouper, Member *member) {
@@ -222,8 +243,10 @@ static void place_member(Grouper *grouper, Member *member) {
   FOR_EACH (neighbour, neighbours)
     if (!alone->parent)
       try_neighbour(grouper, member, *neighbour, true);
-  Member *stranger = is_small(loop) ? map_get(&grouper->last_of_size, grouper, loop_elements(loop)) : NULL;
-  if (stranger && !alone->parent && !neighbours.count && is_near(grouper, member, group_of(stranger)) &&
+  Member *stranger =
+      is_small(loop) ? map_get(&grouper->last_of_size, grouper, loop_elements(loop)) : NULL;
+  if (stranger && !alone->parent && !neighbours.count &&
+      is_near(grouper, member, group_of(stranger)) &&
       min64(alone->cost, group_of(stranger)->cost) <= SMALL_COST)
     try_neighbour(grouper, member, stranger, group_of(stranger)->is_closed);
 
@@ -284,7 +307,8 @@ static void sink_views(Grouper *grouper) {
     if (ready <= i)
       continue;
     MlirOperation source = definition(operand(op, 0));
-    mlirOperationMoveAfter(op, is_tensor_view(source) ? source : grouper->job->steps.items[ready].op);
+    mlirOperationMoveAfter(op,
+                           is_tensor_view(source) ? source : grouper->job->steps.items[ready].op);
     grouper->positions[i] = ready;
   }
 }
@@ -320,8 +344,11 @@ static Loop *build_group(Grouper *grouper, const Group *group, int **nodes) {
     IndexMap counters = space_counters(arena, (Space){loop->rank, loop->sizes}, group->space);
     int *replaced = NEW(arena, int, loop->inputs.count), output;
     for (int i = 0; i < loop->inputs.count; i++) {
-      const Member *producer = fusion_producer(grouper->fusion, loop->inputs.items[i].value, &output);
-      replaced[i] = producer && group_of(producer) == group ? nodes[producer - grouper->fusion->members][output] : NO_NODE;
+      const Member *producer =
+          fusion_producer(grouper->fusion, loop->inputs.items[i].value, &output);
+      replaced[i] = producer && group_of(producer) == group
+                        ? nodes[producer - grouper->fusion->members][output]
+                        : NO_NODE;
     }
     const int *renumbered = loop_absorb(fused, loop, counters, replaced);
     int *own = nodes[members[m] - grouper->fusion->members] = NEW(arena, int, loop->outputs.count);
@@ -332,7 +359,8 @@ static Loop *build_group(Grouper *grouper, const Group *group, int **nodes) {
     }
     locations[m] = loop->location;
   }
-  fused->location = mlirLocationFusedGet(mlirLocationGetContext(locations[0]), count, locations, mlirAttributeGetNull());
+  fused->location = mlirLocationFusedGet(mlirLocationGetContext(locations[0]), count, locations,
+                                         mlirAttributeGetNull());
   return fused;
 }
 
@@ -371,12 +399,16 @@ void group_loops(Fusion *fusion) {
   int count = job->steps.count, output;
   for (int i = 0; i < count; i++)
     for (int k = 0; fusion->members[i].loop && k < fusion->members[i].loop->inputs.count; k++) {
-      Member *producer = fusion_producer(fusion, fusion->members[i].loop->inputs.items[k].value, &output);
+      Member *producer =
+          fusion_producer(fusion, fusion->members[i].loop->inputs.items[k].value, &output);
       if (producer)
         producer->uses[output].open_reads++;
     }
-  Grouper grouper = {.fusion = fusion, .job = job, .positions = NEW(&job->arena, int, count),
-                     .foreign_before = NEW(&job->arena, int, count), .last_check = -1};
+  Grouper grouper = {.fusion = fusion,
+                     .job = job,
+                     .positions = NEW(&job->arena, int, count),
+                     .foreign_before = NEW(&job->arena, int, count),
+                     .last_check = -1};
   choose_groups(&grouper);
   write_groups(&grouper);
 }

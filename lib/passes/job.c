@@ -39,7 +39,8 @@ static bool has_graph_ops(Ops ops) {
   return false;
 }
 
-static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *state, bool rewrites) {
+static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *state,
+                bool rewrites) {
   Job job = {.root = root, .target = target};
   job.sizes.arena = job.placement.arena = &job.arena;
   Ops ops = host_ops(&job.arena, root);

@@ -24,7 +24,8 @@ typedef enum {
 static Uniformity input_uniformity(const Job *job, const Access *input) {
   if (input->kind == ACCESS_SCALAR)
     return type_in(job->target->scalar_types, input->type) ? UNIFORM : HOSTBOUND;
-  return rank_of(input->value) == 0 && is_on_host(&job->placement, input->value) ? HOSTBOUND : VARYING;
+  return rank_of(input->value) == 0 && is_on_host(&job->placement, input->value) ? HOSTBOUND
+                                                                                 : VARYING;
 }
 
 static Uniformity *classify(Job *job, const Loop *loop) {
@@ -80,11 +81,16 @@ static void pass_by_value(Hoister *hoister, int n) {
 // The host ops are built at once; if the loop is not used after all, they are swept as dead.
 static Loop *hoist(Job *job, const Loop *loop) {
   IndexMap counters = index_map_identity(&job->arena, loop->rank);
-  Loop *from = loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop, counters, NULL);
+  Loop *from =
+      loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop, counters, NULL);
   const Uniformity *classes = classify(job, from);
   int count = from->body.nodes.count;
-  Hoister hoister = {job, from, loop_new(&job->arena, loop, loop->rank, loop->sizes), builder_before(loop->op),
-                     NEW(&job->arena, MlirValue, 3 * count), NEW(&job->arena, int, count)};
+  Hoister hoister = {job,
+                     from,
+                     loop_new(&job->arena, loop, loop->rank, loop->sizes),
+                     builder_before(loop->op),
+                     NEW(&job->arena, MlirValue, 3 * count),
+                     NEW(&job->arena, int, count)};
   bool *on_device = NEW(&job->arena, bool, count);
   FOR_EACH (output, from->outputs)
     on_device[output->node] = true;
@@ -95,7 +101,8 @@ static Loop *hoist(Job *job, const Loop *loop) {
   for (int n = 0; n < count; n++) {
     Node node = *node_at(&from->body, n);
     if (node.op == OP_INPUT && classes[n] != VARYING)
-      hoister.on_host[n] = build_host_scalar(&hoister.builder, from->inputs.items[node.detail].value);
+      hoister.on_host[n] =
+          build_host_scalar(&hoister.builder, from->inputs.items[node.detail].value);
     if (on_device[n] && classes[n] == HOSTBOUND)
       pass_by_value(&hoister, n);
     else if (on_device[n])
@@ -119,8 +126,8 @@ static const Loop *wide_producer(const Job *job, const Loop *loop) {
     if (input->kind != ACCESS_ELEMENT || type_in(job->target->element_types, input->type))
       continue;
     const Step *source = job_source(job, view_source(input->value));
-    if (source && source->loop && !source->loop->on_host && !is_mutable(&job->placement, input->value) &&
-        !reads_mutable(job, source->loop))
+    if (source && source->loop && !source->loop->on_host &&
+        !is_mutable(&job->placement, input->value) && !reads_mutable(job, source->loop))
       return source->loop;
   }
   return NULL;
@@ -251,8 +258,9 @@ static void drop_round_trips(MlirOperation root) {
   FOR_EACH (op, to_host) {
     MlirValue source = operand(*op, 0);
     intptr_t block = (intptr_t)mlirOperationGetBlock(*op).ptr;
-    MlirValue known = op_is(definition(source), "npu.to_device") ? operand(definition(source), 0)
-                                                                 : (MlirValue){map_get(&copies, source.ptr, block)};
+    MlirValue known = op_is(definition(source), "npu.to_device")
+                          ? operand(definition(source), 0)
+                          : (MlirValue){map_get(&copies, source.ptr, block)};
     if (known.ptr && !is_mutable(&placement, source))
       mlirValueReplaceAllUsesOfWith(result(*op, 0), known);
     else

@@ -2,8 +2,8 @@
 //
 //   %y = linalg.generic ins(%x : tensor<?xf32>) outs(%empty) { mulf(%a, %factor) }
 // becomes
-//   npu.kernel @f_kernel(%x: memref<?xf32>, %factor: f32, %y: memref<?xf32>) tile 8192 blocks 40 {..}
-//   %y = npu.launch @f_kernel ins(%x, %factor : ..) outs(%alloc : ..) -> tensor<?xf32>
+//   npu.kernel @f_kernel(%x: memref<?xf32>, %factor: f32, %y: memref<?xf32>) tile 8192 blocks 40
+//   {..} %y = npu.launch @f_kernel ins(%x, %factor : ..) outs(%alloc : ..) -> tensor<?xf32>
 #include "analysis/fit.h"
 #include "passes/assemble.h"
 #include "passes/concretize.h"
@@ -31,7 +31,8 @@ static void prepare(Job *job, bool *changed) {
       continue;
     bool rewrites = loop->is_stale;
     FOR_EACH (input, loop->inputs)
-      rewrites |= input->kind == ACCESS_ELEMENT && !is_projection(loop, input) && has_projecting_view(loop, input);
+      rewrites |= input->kind == ACCESS_ELEMENT && !is_projection(loop, input) &&
+                  has_projecting_view(loop, input);
     if (!within_limits(job->target, loop) && (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
     else if (rewrites)
@@ -70,14 +71,17 @@ static MlirType parameter_type(MlirValue value) {
   MlirType type = mlirValueGetType(value);
   int64_t shape[NPU_MAX_RANK];
   int rank = shape_of(type, shape);
-  return rank < 0 ? type : mlirMemRefTypeContiguousGet(mlirShapedTypeGetElementType(type), rank, shape, mlirAttributeGetNull());
+  return rank < 0 ? type
+                  : mlirMemRefTypeContiguousGet(mlirShapedTypeGetElementType(type), rank, shape,
+                                                mlirAttributeGetNull());
 }
 
 static MlirBlock kernel_body(Job *job, const Loop *loop, Values operands) {
   MlirBlock block = mlirBlockCreate(0, NULL, NULL);
   FOR_EACH (value, operands)
     mlirBlockAddArgument(block, parameter_type(*value), loop->body.location);
-  Loop *inner = loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop, index_map_identity(&job->arena, loop->rank), NULL);
+  Loop *inner = loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop,
+                               index_map_identity(&job->arena, loop->rank), NULL);
   FOR_EACH (input, inner->inputs)
     input->value = mlirBlockGetArgument(block, position_in(operands, input->value));
   int position = operands.count - inner->outputs.count;
@@ -99,23 +103,27 @@ static MlirSymbolTable symbol_table(Lowerer *lowerer, MlirOperation module) {
   return table;
 }
 
-static MlirAttribute build_kernel(Lowerer *lowerer, const Loop *loop, Values operands, MlirOperation module) {
+static MlirAttribute build_kernel(Lowerer *lowerer, const Loop *loop, Values operands,
+                                  MlirOperation module) {
   Job *job = lowerer->job;
   MlirOperation function = enclosing(loop->op, "func.func");
   const void *owner = function.ptr ? function.ptr : module.ptr;
   int *count = map_get(&lowerer->kernel_counts, owner, 0);
   if (!count)
     map_put(&job->arena, &lowerer->kernel_counts, owner, 0, count = NEW(&job->arena, int, 1));
-  const char *name = format(&job->arena, "%s_kernel_%d", function.ptr ? symbol_name(function).data : "module", (*count)++);
+  const char *name = format(&job->arena, "%s_kernel_%d",
+                            function.ptr ? symbol_name(function).data : "module", (*count)++);
   MlirSymbolTable table = symbol_table(lowerer, module);
   Builder builder = builder_at_end(first_block(module), loop->location);
   Tiling tiling = choose_tiling(job->target, loop);
-  MlirOperation kernel = BUILD(&builder, "npu.kernel", .body = kernel_body(job, loop, operands),
-                               .attributes = {{"sym_name", string_attribute(builder.context, name)},
-                                              {"sym_visibility", string_attribute(builder.context, "private")},
-                                              {"tile", i64_attribute(builder.context, tiling.tile)},
-                                              {"blocks", i64_attribute(builder.context, tiling.blocks)}});
-  return mlirFlatSymbolRefAttrGet(builder.context, mlirStringAttrGetValue(mlirSymbolTableInsert(table, kernel)));
+  MlirOperation kernel =
+      BUILD(&builder, "npu.kernel", .body = kernel_body(job, loop, operands),
+            .attributes = {{"sym_name", string_attribute(builder.context, name)},
+                           {"sym_visibility", string_attribute(builder.context, "private")},
+                           {"tile", i64_attribute(builder.context, tiling.tile)},
+                           {"blocks", i64_attribute(builder.context, tiling.blocks)}});
+  return mlirFlatSymbolRefAttrGet(builder.context,
+                                  mlirStringAttrGetValue(mlirSymbolTableInsert(table, kernel)));
 }
 
 // Equal loops share one kernel.
@@ -138,7 +146,8 @@ static MlirAttribute kernel_for(Lowerer *lowerer, const Loop *loop, Values opera
     if (known)
       continue;
     Kernel kernel = {text, build_kernel(lowerer, loop, operands, module)};
-    map_put(arena, &lowerer->kernels, module.ptr, (intptr_t)hash, arena_copy(arena, &kernel, sizeof kernel));
+    map_put(arena, &lowerer->kernels, module.ptr, (intptr_t)hash,
+            arena_copy(arena, &kernel, sizeof kernel));
     return kernel.name;
   }
 }
@@ -155,9 +164,11 @@ static MlirOperation build_launch(Lowerer *lowerer, Loop *loop) {
       PUSH(&job->arena, results, mlirValueGetType(output->init));
   }
   Values operands = launch_operands(&job->arena, loop);
-  return BUILD(&builder, "npu.launch", OPERAND_LIST(operands), .results = results.items, .result_count = results.count,
-               .attributes = {{"kernel", kernel_for(lowerer, loop, operands)},
-                              SEGMENTS(&builder, operands.count - loop->outputs.count, loop->outputs.count)});
+  return BUILD(&builder, "npu.launch", OPERAND_LIST(operands), .results = results.items,
+               .result_count = results.count,
+               .attributes = {
+                   {"kernel", kernel_for(lowerer, loop, operands)},
+                   SEGMENTS(&builder, operands.count - loop->outputs.count, loop->outputs.count)});
 }
 
 static void use_launch(Job *job, const Loop *loop, MlirOperation launch) {
@@ -165,7 +176,8 @@ static void use_launch(Job *job, const Loop *loop, MlirOperation launch) {
   MlirValue *results = NEW(&job->arena, MlirValue, loop->outputs.count);
   for (int i = 0, next = 0; i < loop->outputs.count; i++)
     if (is_tensor(loop->outputs.items[i].init))
-      results[i] = build_shape_cast(&builder, result(launch, next++), mlirValueGetType(loop->outputs.items[i].value));
+      results[i] = build_shape_cast(&builder, result(launch, next++),
+                                    mlirValueGetType(loop->outputs.items[i].value));
   job_give_results(job, loop, results);
 }
 
@@ -203,6 +215,7 @@ bool run_lower_to_kernels(MlirOperation module, const char *request) {
   Target target;
   bool prepared = false;
   return target_select(module, request, &target) && expose_pointwise_work(module, &target) &&
-         job_run(module, &target, lower, &prepared) && (!prepared || job_run(module, &target, lower, &prepared)) &&
+         job_run(module, &target, lower, &prepared) &&
+         (!prepared || job_run(module, &target, lower, &prepared)) &&
          job_run(module, &target, allocate_the_rest, NULL);
 }

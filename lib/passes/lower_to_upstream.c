@@ -40,11 +40,13 @@ static void inline_launch(Job *job, MlirOperation launch, const Loop *kernel) {
   const MlirValue *written = loop_write(&job->sizes, &builder, loop);
   for (int i = 0; result_count(launch) && i < kernel->outputs.count; i++)
     operands[argument_number(&kernel->outputs.items[i])] = written[i];
-  for (int i = glue_first_destination(launch), next = 0; result_count(launch) && i < operand_count(launch); i++) {
+  for (int i = glue_first_destination(launch), next = 0;
+       result_count(launch) && i < operand_count(launch); i++) {
     if (is_tensor(operand(launch, i)))
       mlirValueReplaceAllUsesOfWith(result(launch, next++), operands[i]);
     else
-      BUILD(&builder, "bufferization.materialize_in_destination", OPERANDS(operands[i], operand(launch, i)),
+      BUILD(&builder, "bufferization.materialize_in_destination",
+            OPERANDS(operands[i], operand(launch, i)),
             .attributes = {{"writable", mlirUnitAttrGet(builder.context)}});
   }
 }
@@ -54,7 +56,9 @@ static void replace_with(Job *job, MlirOperation op, const char *name) {
   Values operands = {0};
   for (int i = 0; i < operand_count(op); i++)
     PUSH(&job->arena, operands, operand(op, i));
-  mlirValueReplaceAllUsesOfWith(result(op, 0), BUILD_VALUE(&builder, name, OPERAND_LIST(operands), RESULT(mlirValueGetType(result(op, 0)))));
+  mlirValueReplaceAllUsesOfWith(
+      result(op, 0),
+      BUILD_VALUE(&builder, name, OPERAND_LIST(operands), RESULT(mlirValueGetType(result(op, 0)))));
 }
 
 static bool lower(Job *job, void *state) {
@@ -85,7 +89,8 @@ static bool lower(Job *job, void *state) {
 static MlirAttribute without_ours(Arena *arena, MlirAttribute dictionary) {
   VEC(MlirNamedAttribute) kept = {0};
   for (intptr_t i = 0; i < mlirDictionaryAttrGetNumElements(dictionary); i++)
-    if (strncmp(mlirIdentifierStr(mlirDictionaryAttrGetElement(dictionary, i).name).data, "npu.", 4) != 0)
+    if (strncmp(mlirIdentifierStr(mlirDictionaryAttrGetElement(dictionary, i).name).data, "npu.",
+                4) != 0)
       PUSH(arena, kept, mlirDictionaryAttrGetElement(dictionary, i));
   return mlirDictionaryAttrGet(mlirAttributeGetContext(dictionary), kept.count, kept.items);
 }
@@ -101,7 +106,9 @@ static MlirWalkResult drop_attributes(MlirOperation op, void *arena) {
     for (intptr_t k = 0; list.ptr && k < mlirArrayAttrGetNumElements(list); k++)
       PUSH(arena, entries, without_ours(arena, mlirArrayAttrGetElement(list, k)));
     if (list.ptr)
-      mlirOperationSetAttributeByName(op, ref(lists[i]), mlirArrayAttrGet(mlirOperationGetContext(op), entries.count, entries.items));
+      mlirOperationSetAttributeByName(
+          op, ref(lists[i]),
+          mlirArrayAttrGet(mlirOperationGetContext(op), entries.count, entries.items));
   }
   return MlirWalkResultAdvance;
 }

@@ -38,7 +38,8 @@ static bool fits_f32(const Narrower *narrower, const Node *node) {
 static void classify_new_nodes(Narrower *narrower) {
   while (narrower->fits_f32.count < narrower->body->nodes.count) {
     const Node *node = node_at(narrower->body, narrower->fits_f32.count);
-    PUSH(narrower->body->arena, narrower->fits_f32, node->type == NPU_F64 && fits_f32(narrower, node));
+    PUSH(narrower->body->arena, narrower->fits_f32,
+         node->type == NPU_F64 && fits_f32(narrower, node));
   }
 }
 
@@ -47,7 +48,8 @@ static bool commutes(const Narrower *narrower, const Node *node, NpuType to) {
   if (SCALAR_OPS[op].kind == KIND_PICKING)
     return true;
   if (!is_float(to)) // The low bits of these depend only on low bits.
-    return op == OP_ADDI || op == OP_SUBI || op == OP_MULI || op == OP_ANDI || op == OP_ORI || op == OP_XORI;
+    return op == OP_ADDI || op == OP_SUBI || op == OP_MULI || op == OP_ANDI || op == OP_ORI ||
+           op == OP_XORI;
   // f64 has more than twice the digits of f32, so rounding these twice equals rounding once.
   bool basic = op == OP_ADDF || op == OP_SUBF || op == OP_MULF || op == OP_DIVF || op == OP_SQRT;
   return to == NPU_F32 && node->type == NPU_F64 && (basic || rounds_to_whole(op)) &&
@@ -62,7 +64,8 @@ static int narrow_one(Narrower *narrower, int n, NpuType to) {
   if (node.op == OP_EXTF || node.op == OP_EXTSI || node.op == OP_EXTUI) {
     bool is_unsigned = node.op == OP_EXTUI && from != NPU_BOOL;
     if (to != NPU_BOOL)
-      return body_convert(body, node.operands[0], is_unsigned ? integer_type(TYPES[from].bits, true) : from, to);
+      return body_convert(body, node.operands[0],
+                          is_unsigned ? integer_type(TYPES[from].bits, true) : from, to);
   }
   if ((node.op == OP_SITOFP || node.op == OP_UITOFP) && TYPES[from].bits <= 32 && to == NPU_F32)
     return body_cast(body, node.op, node.operands[0], to);
@@ -86,7 +89,8 @@ static int narrow(Narrower *narrower, int n, NpuType to) {
     NpuType type = node_type(narrower->body, known->count);
     bool candidate = lacks(narrower, type) && is_float(type) == is_float(to) &&
                      TYPES[type].bits > TYPES[to].bits;
-    PUSH(narrower->body->arena, *known, candidate ? narrow_one(narrower, known->count, to) : NO_NODE);
+    PUSH(narrower->body->arena, *known,
+         candidate ? narrow_one(narrower, known->count, to) : NO_NODE);
   }
   return known->items[n];
 }

@@ -12,8 +12,8 @@
 
 typedef struct {
   Arena arena;
-  Map restoring;    // The conversions that give a retyped value its old type back.
-  Map references;   // The ops that name each function.
+  Map restoring;  // The conversions that give a retyped value its old type back.
+  Map references; // The ops that name each function.
   bool retyped_any;
 } Promoter;
 
@@ -66,16 +66,19 @@ static bool promote_op(Promoter *promoter, MlirOperation op, const GraphOp *row,
 }
 
 static MlirAttribute referenced_name(MlirOperation op) {
-  MlirAttribute name = op_is(op, "func.constant") ? attribute(op, "value") : attribute(op, "callee");
+  MlirAttribute name =
+      op_is(op, "func.constant") ? attribute(op, "value") : attribute(op, "callee");
   return name.ptr && mlirAttributeIsASymbolRef(name)
-             ? mlirStringAttrGet(mlirAttributeGetContext(name), mlirSymbolRefAttrGetLeafReference(name))
+             ? mlirStringAttrGet(mlirAttributeGetContext(name),
+                                 mlirSymbolRefAttrGetLeafReference(name))
              : mlirAttributeGetNull();
 }
 
 static Ops *references_to(Promoter *promoter, MlirAttribute name) {
   Ops *ops = map_get(&promoter->references, name.ptr, 0);
   if (!ops)
-    map_put(&promoter->arena, &promoter->references, name.ptr, 0, ops = NEW(&promoter->arena, Ops, 1));
+    map_put(&promoter->arena, &promoter->references, name.ptr, 0,
+            ops = NEW(&promoter->arena, Ops, 1));
   return ops;
 }
 
@@ -104,8 +107,10 @@ static void set_result_types(Promoter *promoter, MlirOperation function, MlirOpe
   int inputs = (int)mlirBlockGetNumArguments(entry), results = operand_count(a_return);
   MlirType *types = NEW(&promoter->arena, MlirType, inputs + results);
   for (int i = 0; i < inputs + results; i++)
-    types[i] = mlirValueGetType(i < inputs ? mlirBlockGetArgument(entry, i) : operand(a_return, i - inputs));
-  MlirType type = mlirFunctionTypeGet(mlirOperationGetContext(function), inputs, types, results, types + inputs);
+    types[i] = mlirValueGetType(i < inputs ? mlirBlockGetArgument(entry, i)
+                                           : operand(a_return, i - inputs));
+  MlirType type = mlirFunctionTypeGet(mlirOperationGetContext(function), inputs, types, results,
+                                      types + inputs);
   mlirOperationSetAttributeByName(function, ref("function_type"), mlirTypeAttrGet(type));
 }
 

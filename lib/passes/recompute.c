@@ -61,7 +61,8 @@ static Loop *inlined(Fusion *fusion, const Member *producer, const Member *reade
     if (input->kind == ACCESS_ELEMENT && !has_projecting_view(loop, input))
       return NULL;
   MlirLocation both[] = {reader->loop->location, producer->loop->location};
-  loop->location = mlirLocationFusedGet(mlirLocationGetContext(both[0]), 2, both, mlirAttributeGetNull());
+  loop->location =
+      mlirLocationFusedGet(mlirLocationGetContext(both[0]), 2, both, mlirAttributeGetNull());
   return loop;
 }
 

@@ -21,7 +21,8 @@ typedef struct {
 static const char *title(Reporter *reporter, const Step *step) {
   Arena *arena = &reporter->job->arena;
   if (op_is(step->op, "npu.launch"))
-    return format(arena, "kernel %s", mlirFlatSymbolRefAttrGetValue(attribute(step->op, "kernel")).data);
+    return format(arena, "kernel %s",
+                  mlirFlatSymbolRefAttrGetValue(attribute(step->op, "kernel")).data);
   return step->loop && step->loop->on_host ? "host loop" : op_name(step->op);
 }
 
@@ -54,14 +55,17 @@ static const char *traffic(Arena *arena, const Loop *loop) {
 }
 
 static const Loop *loop_of(Reporter *reporter, const Step *step) {
-  return op_is(step->op, "npu.launch") ? kernel_of_launch(&reporter->kernels, step->op) : step->loop;
+  return op_is(step->op, "npu.launch") ? kernel_of_launch(&reporter->kernels, step->op)
+                                       : step->loop;
 }
 
-static const char *why_apart(Reporter *reporter, const Step *source, const Step *step, const Access *input, MlirValue value) {
+static const char *why_apart(Reporter *reporter, const Step *source, const Step *step,
+                             const Access *input, MlirValue value) {
   const Loop *producer = loop_of(reporter, source), *loop = loop_of(reporter, step);
   const Target *target = reporter->job->target;
   if (!producer)
-    return source->obstacle ? format(&reporter->job->arena, "it %s", source->obstacle) : "it is not pointwise";
+    return source->obstacle ? format(&reporter->job->arena, "it %s", source->obstacle)
+                            : "it is not pointwise";
   if (producer->on_host != loop->on_host)
     return "one runs on the host and the other on the device";
   if (mlirOperationGetBlock(source->op).ptr != mlirOperationGetBlock(step->op).ptr)
@@ -76,7 +80,9 @@ static const char *why_apart(Reporter *reporter, const Step *source, const Step 
   if (!is_flat(loop, input))
     return "its result is broadcast or transposed, and recomputing it does not pay";
   if (producer->body.nodes.count + loop->body.nodes.count > MAX_KERNEL_NODES ||
-      producer->inputs.count + producer->outputs.count + loop->inputs.count + loop->outputs.count - 2 > operand_limit(target, loop->rank) ||
+      producer->inputs.count + producer->outputs.count + loop->inputs.count + loop->outputs.count -
+              2 >
+          operand_limit(target, loop->rank) ||
       loop_step_bytes(producer) + loop_step_bytes(loop) > step_byte_limit(target))
     return "together they exceed the target's limits";
   return "another op must run between them, or a reshape parts their loops";
@@ -95,20 +101,23 @@ static void report_neighbours(Reporter *reporter, const Step *step, const Loop *
                  location_text(&job->arena, location_of(source->op)), why);
       continue;
     }
-    text_print(reporter->text, "  n%d -> n%d [label=", job_index(job, source), job_index(job, step));
+    text_print(reporter->text, "  n%d -> n%d [label=", job_index(job, source),
+               job_index(job, step));
     text_quote(reporter->text, ref(why));
     text_print(reporter->text, "];\n");
   }
 }
 
-static void report_node(Reporter *reporter, const Step *step, const char *details, const char *style) {
+static void report_node(Reporter *reporter, const Step *step, const char *details,
+                        const char *style) {
   const char *place = location_text(&reporter->job->arena, location_of(step->op));
   if (!reporter->as_graph) {
     text_print(reporter->text, "%s at %s\n  %s\n", title(reporter, step), place, details);
     return;
   }
   text_print(reporter->text, "  n%d [%s, label=", job_index(reporter->job, step), style);
-  text_quote(reporter->text, ref(format(&reporter->job->arena, "%s\n%s", title(reporter, step), *details ? details : place)));
+  text_quote(reporter->text, ref(format(&reporter->job->arena, "%s\n%s", title(reporter, step),
+                                        *details ? details : place)));
   text_print(reporter->text, "];\n");
 }
 
@@ -119,26 +128,31 @@ static void report_scalar(Reporter *reporter, MlirValue scalar) {
   MlirValue origin = scalar;
   while (definition(origin).ptr && !is_shaped(origin) && operand_count(definition(origin)))
     origin = operand(definition(origin), 0);
-  text_print(reporter->text, "  host scalar at %s: %s%s is prepared on the host and passed by value as %s\n",
-             location_text(&reporter->job->arena, location_of(op)), is_shaped(origin) ? "a 0-D " : "a ",
-             TYPES[type_of(origin)].name, TYPES[type_of(scalar)].name);
+  text_print(reporter->text,
+             "  host scalar at %s: %s%s is prepared on the host and passed by value as %s\n",
+             location_text(&reporter->job->arena, location_of(op)),
+             is_shaped(origin) ? "a 0-D " : "a ", TYPES[type_of(origin)].name,
+             TYPES[type_of(scalar)].name);
 }
 
 static bool report_step(Reporter *reporter, const Step *step) {
   Arena *arena = &reporter->job->arena;
   bool launches = op_is(step->op, "npu.launch");
   if (!launches && !step->loop) {
-    if (reporter->as_graph && (op_in(step->op, "linalg.") || op_is(step->op, "tensor.insert_slice")))
+    if (reporter->as_graph &&
+        (op_in(step->op, "linalg.") || op_is(step->op, "tensor.insert_slice")))
       report_node(reporter, step, "", "shape=ellipse");
     return true;
   }
   const Loop *loop = loop_of(reporter, step);
   if (!loop)
     return false;
-  const char *details = format(arena, "%s; moves %s", operations(arena, loop), traffic(arena, loop));
+  const char *details =
+      format(arena, "%s; moves %s", operations(arena, loop), traffic(arena, loop));
   if (launches)
     details = format(arena, "%s; tile %" PRId64 ", %" PRId64 " blocks", details,
-                     integer_attribute(kernel_op(loop), "tile"), integer_attribute(kernel_op(loop), "blocks"));
+                     integer_attribute(kernel_op(loop), "tile"),
+                     integer_attribute(kernel_op(loop), "blocks"));
   report_node(reporter, step, details, launches ? "shape=box" : "shape=box, style=dashed");
   for (int i = 0; launches && !reporter->as_graph && i < operand_count(step->op); i++)
     if (!is_shaped(operand(step->op, i)))

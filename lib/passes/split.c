@@ -21,7 +21,9 @@ typedef struct {
 } Splitter;
 
 // These cost nothing to repeat, or cannot be stored.
-static bool is_repeated(const Node *node) { return node->op == OP_INDEX || node->op >= OP_SUBSCRIPT; }
+static bool is_repeated(const Node *node) {
+  return node->op == OP_INDEX || node->op >= OP_SUBSCRIPT;
+}
 
 static void note_need(Splitter *splitter, int n) {
   const Node *node = node_at(&splitter->loop->body, n);
@@ -49,8 +51,11 @@ static void list_tasks(Splitter *splitter) {
 }
 
 static Access temporary(const Splitter *splitter, int n) {
-  return (Access){.value = splitter->spilled[n], .kind = ACCESS_ELEMENT, .type = node_type(&splitter->loop->body, n),
-                  .map = splitter->counters, .shape = splitter->shape};
+  return (Access){.value = splitter->spilled[n],
+                  .kind = ACCESS_ELEMENT,
+                  .type = node_type(&splitter->loop->body, n),
+                  .map = splitter->counters,
+                  .shape = splitter->shape};
 }
 
 static int bring(Splitter *splitter, Loop *piece, int n) {
@@ -61,7 +66,8 @@ static int bring(Splitter *splitter, Loop *piece, int n) {
     return splitter->renumbered[n] = loop_read_input(piece, temporary(splitter, n));
   FOR_OPERANDS (i, node_at(&splitter->loop->body, n))
     bring(splitter, piece, node_at(&splitter->loop->body, n)->operands[i]);
-  return splitter->renumbered[n] = loop_import(piece, splitter->loop, n, splitter->counters, splitter->renumbered);
+  return splitter->renumbered[n] =
+             loop_import(piece, splitter->loop, n, splitter->counters, splitter->renumbered);
 }
 
 static bool gives_output(const Splitter *splitter, Task task, int end) {
@@ -75,7 +81,9 @@ static Loop *build_piece(Splitter *splitter, int start, int end) {
     Task task = splitter->tasks.items[i];
     int node = bring(splitter, piece, task.node);
     if (gives_output(splitter, task, end))
-      loop_copy_output(piece, task.output >= 0 ? loop->outputs.items[task.output] : temporary(splitter, task.node),
+      loop_copy_output(piece,
+                       task.output >= 0 ? loop->outputs.items[task.output]
+                                        : temporary(splitter, task.node),
                        splitter->counters, node);
   }
   return piece;
@@ -87,9 +95,14 @@ void split_loop(Job *job, const Loop *loop) {
   int64_t *shape = NEW(arena, int64_t, loop->rank);
   for (int i = 0; i < loop->rank; i++)
     shape[i] = loop->sizes[i].constant;
-  Splitter splitter = {.job = job, .loop = loop, .counters = index_map_identity(arena, loop->rank), .shape = shape,
-                       .last_task = NEW(arena, int, nodes), .spilled = NEW(arena, MlirValue, nodes),
-                       .renumbered = NEW(arena, int, nodes), .seen_in = NEW(arena, const Loop *, nodes)};
+  Splitter splitter = {.job = job,
+                       .loop = loop,
+                       .counters = index_map_identity(arena, loop->rank),
+                       .shape = shape,
+                       .last_task = NEW(arena, int, nodes),
+                       .spilled = NEW(arena, MlirValue, nodes),
+                       .renumbered = NEW(arena, int, nodes),
+                       .seen_in = NEW(arena, const Loop *, nodes)};
   list_tasks(&splitter);
   Builder builder = builder_before(loop->op);
   MlirValue *results = NEW(arena, MlirValue, loop->outputs.count);

@@ -15,9 +15,12 @@ static bool verify_arguments(const Target *target, MlirOperation kernel) {
     MlirValue argument = mlirBlockGetArgument(block, i);
     const char *type = TYPES[type_of(argument)].name;
     if (!type_in(target->element_types, type_of(argument)))
-      return fail(location_of(kernel), "kernel argument %d is %s, which %s lacks" LEGALIZE, i, type, target->name);
+      return fail(location_of(kernel), "kernel argument %d is %s, which %s lacks" LEGALIZE, i, type,
+                  target->name);
     if (!is_shaped(argument) && !type_in(target->scalar_types, type_of(argument)))
-      return fail(location_of(kernel), "kernel argument %d is a scalar of type %s, which %s cannot pass" LEGALIZE, i, type, target->name);
+      return fail(location_of(kernel),
+                  "kernel argument %d is a scalar of type %s, which %s cannot pass" LEGALIZE, i,
+                  type, target->name);
   }
   return true;
 }
@@ -27,7 +30,8 @@ static bool verify_work(const Target *target, const Loop *loop, const char *subj
   for (NpuType type = NPU_BOOL; !obstacle.what && type < NPU_NO_TYPE; type++)
     if (type_in(loop->named_types & ~target->element_types, type))
       obstacle.what = TYPES[type].name;
-  return !obstacle.what || fail(obstacle.location, "%s needs %s, which %s lacks" LEGALIZE, subject, obstacle.what, target->name);
+  return !obstacle.what || fail(obstacle.location, "%s needs %s, which %s lacks" LEGALIZE, subject,
+                                obstacle.what, target->name);
 }
 
 static bool verify_limits(const Target *target, MlirOperation kernel, const Loop *loop) {
@@ -35,13 +39,21 @@ static bool verify_limits(const Target *target, MlirOperation kernel, const Loop
   int arguments = (int)mlirBlockGetNumArguments(first_block(kernel));
   MlirLocation location = location_of(kernel);
   if (arguments > operand_limit(target, loop->rank))
-    return fail(location, "the kernel has %d arguments and %d sizes, but %s takes %" PRId64 RELOWER, arguments, loop->rank, target->name, target->max_arguments);
+    return fail(location, "the kernel has %d arguments and %d sizes, but %s takes %" PRId64 RELOWER,
+                arguments, loop->rank, target->name, target->max_arguments);
   if (blocks > target->max_blocks)
-    return fail(location, "the kernel has %" PRId64 " blocks, but %s takes %" PRId64 RELOWER, blocks, target->name, target->max_blocks);
+    return fail(location, "the kernel has %" PRId64 " blocks, but %s takes %" PRId64 RELOWER,
+                blocks, target->name, target->max_blocks);
   if (tile % target->alignment)
-    return fail(location, "a tile of %" PRId64 " elements breaks the alignment of %" PRId64 " bytes on %s" RELOWER, tile, target->alignment, target->name);
+    return fail(location,
+                "a tile of %" PRId64 " elements breaks the alignment of %" PRId64
+                " bytes on %s" RELOWER,
+                tile, target->alignment, target->name);
   if (!tile_fits(target, loop, tile))
-    return fail(location, "a tile of %" PRId64 " elements overflows the %" PRId64 " bytes of local memory on %s" RELOWER, tile, target->local_memory, target->name);
+    return fail(location,
+                "a tile of %" PRId64 " elements overflows the %" PRId64
+                " bytes of local memory on %s" RELOWER,
+                tile, target->local_memory, target->name);
   return true;
 }
 
@@ -49,13 +61,15 @@ static bool verify_kernel_op(Job *job, MlirOperation kernel) {
   if (!verify_arguments(job->target, kernel))
     return false;
   const Loop *loop = kernel_read(&job->sizes, kernel);
-  return loop && verify_work(job->target, loop, "the kernel") && verify_limits(job->target, kernel, loop);
+  return loop && verify_work(job->target, loop, "the kernel") &&
+         verify_limits(job->target, kernel, loop);
 }
 
 static bool verify_launch_op(const Job *job, MlirOperation launch) {
   for (int i = 0; i < glue_first_destination(launch); i++)
     if (is_shaped(operand(launch, i)) && is_on_host(&job->placement, operand(launch, i)))
-      return fail(location_of(launch), "launch operand %d is a host tensor, which the device cannot read" LEGALIZE, i);
+      return fail(location_of(launch),
+                  "launch operand %d is a host tensor, which the device cannot read" LEGALIZE, i);
   return true;
 }
 

@@ -20,15 +20,21 @@ typedef uint8_t Bytes __attribute__((vector_size(VECTOR_BYTES)));
 INLINE Bytes zip(Bytes a, Bytes b, int bytes, int half) {
 #define PICK(i, n) ((i) / (2 * (n)) * (n) + (i) % (n) + (i) / (n) % 2 * VECTOR_BYTES)
 #define ZIP(n, o)                                                                                  \
-  __builtin_shufflevector(a, b, (o) + PICK(0, n), (o) + PICK(1, n), (o) + PICK(2, n), (o) + PICK(3, n), (o) + PICK(4, n), (o) + PICK(5, n), \
-                          (o) + PICK(6, n), (o) + PICK(7, n), (o) + PICK(8, n), (o) + PICK(9, n), (o) + PICK(10, n), (o) + PICK(11, n), \
-                          (o) + PICK(12, n), (o) + PICK(13, n), (o) + PICK(14, n), (o) + PICK(15, n))
+  __builtin_shufflevector(a, b, (o) + PICK(0, n), (o) + PICK(1, n), (o) + PICK(2, n),              \
+                          (o) + PICK(3, n), (o) + PICK(4, n), (o) + PICK(5, n), (o) + PICK(6, n),  \
+                          (o) + PICK(7, n), (o) + PICK(8, n), (o) + PICK(9, n), (o) + PICK(10, n), \
+                          (o) + PICK(11, n), (o) + PICK(12, n), (o) + PICK(13, n),                 \
+                          (o) + PICK(14, n), (o) + PICK(15, n))
 #define ZIP_HALF(n) (half ? ZIP(n, VECTOR_BYTES / 2) : ZIP(n, 0))
-  return bytes == 1 ? ZIP_HALF(1) : bytes == 2 ? ZIP_HALF(2) : bytes == 4 ? ZIP_HALF(4) : ZIP_HALF(8);
+  return bytes == 1   ? ZIP_HALF(1)
+         : bytes == 2 ? ZIP_HALF(2)
+         : bytes == 4 ? ZIP_HALF(4)
+                      : ZIP_HALF(8);
 }
 
 // A square of one vector a side: as many rounds of zips as the side has bits transpose it.
-INLINE void transpose_square(char *to, int64_t to_step, const char *from, int64_t from_step, int bytes) {
+INLINE void transpose_square(char *to, int64_t to_step, const char *from, int64_t from_step,
+                             int bytes) {
   const ptrdiff_t side = VECTOR_BYTES / bytes;
   Bytes rows[VECTOR_BYTES], zipped[VECTOR_BYTES];
 #pragma GCC unroll 16
@@ -55,11 +61,13 @@ INLINE void transpose(Block to, Block from, int64_t rows, int64_t columns, int b
     for (int64_t next_row = 0; next_row < rows; next_row += side) {
       int64_t row = min64(next_row, rows - side), column = min64(next_column, columns - side);
       transpose_square(to.data + row * to.row_step + column * bytes, to.row_step,
-                       from.data + row * bytes + column * from.column_step, from.column_step, bytes);
+                       from.data + row * bytes + column * from.column_step, from.column_step,
+                       bytes);
     }
 }
 
-INLINE void copy_run(char *restrict to, int64_t to_step, const char *restrict from, int64_t from_step, int64_t count, int bytes) {
+INLINE void copy_run(char *restrict to, int64_t to_step, const char *restrict from,
+                     int64_t from_step, int64_t count, int bytes) {
 #define COPY_AS(type)                                                                              \
   for (int64_t i = 0; i < count; i++) {                                                            \
     typedef type __attribute__((aligned(1), may_alias)) Element;                                   \
@@ -79,7 +87,8 @@ INLINE void copy_run(char *restrict to, int64_t to_step, const char *restrict fr
 INLINE void copy_rows(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
 #define COPY_ROWS(to_step, from_step)                                                              \
   for (int64_t row = 0; row < rows; row++)                                                         \
-  copy_run(to.data + row * to.row_step, to_step, from.data + row * from.row_step, from_step, columns, bytes)
+  copy_run(to.data + row * to.row_step, to_step, from.data + row * from.row_step, from_step,       \
+           columns, bytes)
   // Small strides are common: pairs, colours and the like.
   int64_t size = bytes, stride = to.column_step == size ? from.column_step / size : -1;
   if (stride == 0)
@@ -101,7 +110,8 @@ static Block turned(Block block) { return (Block){block.data, block.column_step,
 INLINE void copy_sized(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
   enum { SHORT_RUN = 8 };
   bool has_squares = min64(rows, columns) >= VECTOR_BYTES / bytes;
-  bool crosses = (to.column_step == bytes && from.row_step == bytes) || (to.row_step == bytes && from.column_step == bytes);
+  bool crosses = (to.column_step == bytes && from.row_step == bytes) ||
+                 (to.row_step == bytes && from.column_step == bytes);
   if (has_squares && crosses ? to.column_step != bytes : columns < SHORT_RUN && rows > columns) {
     int64_t count = rows;
     to = turned(to);
@@ -126,4 +136,6 @@ FOR_EACH_CPU static void copy_any(Block to, Block from, int64_t rows, int64_t co
     copy_sized(to, from, rows, columns, 8);
 }
 
-void block_copy(Block to, Block from, int64_t rows, int64_t columns, int bytes) { copy_any(to, from, rows, columns, bytes); }
+void block_copy(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
+  copy_any(to, from, rows, columns, bytes);
+}

@@ -12,7 +12,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { FOLDERS = 16, DEFAULT_MEGABYTES = 256, DIGEST_BYTES = LLVM_BLAKE3_OUT_LEN, MAX_ENTRY_BYTES = 1 << 24 };
+enum {
+  FOLDERS = 16,
+  DEFAULT_MEGABYTES = 256,
+  DIGEST_BYTES = LLVM_BLAKE3_OUT_LEN,
+  MAX_ENTRY_BYTES = 1 << 24
+};
 
 static void digest(MlirStringRef key, MlirStringRef contents, uint8_t bytes[DIGEST_BYTES]) {
   llvm_blake3_hasher hasher;
@@ -31,7 +36,8 @@ static int64_t folder_limit(void) {
 static bool make_private(const char *path) {
   struct stat status;
   mkdir(path, S_IRWXU);
-  return stat(path, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH));
+  return stat(path, &status) == 0 && status.st_uid == geteuid() &&
+         !(status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
 // NULL if there is no cache to use.
@@ -66,7 +72,8 @@ MlirStringRef cache_load(Arena *arena, MlirStringRef key) {
   Text entry = text_new(arena);
   if (!path || !read_file(path, MAX_ENTRY_BYTES, &entry) || entry.length <= DIGEST_BYTES)
     return mlirStringRefCreate(NULL, 0);
-  MlirStringRef contents = mlirStringRefCreate(entry.data + DIGEST_BYTES, entry.length - DIGEST_BYTES);
+  MlirStringRef contents =
+      mlirStringRefCreate(entry.data + DIGEST_BYTES, entry.length - DIGEST_BYTES);
   uint8_t expected[DIGEST_BYTES];
   digest(key, contents, expected);
   if (memcmp(expected, entry.data, DIGEST_BYTES) != 0)
@@ -94,7 +101,10 @@ static void evict(Arena *arena, const char *folder) {
   struct stat status;
   for (struct dirent *item; (item = readdir(listing));)
     if (fstatat(dirfd(listing), item->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
-      PUSH(arena, entries, (Entry){format(arena, "%s", item->d_name), status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec, status.st_blocks * 512});
+      PUSH(arena, entries,
+           (Entry){format(arena, "%s", item->d_name),
+                   status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec,
+                   status.st_blocks * 512});
   if (entries.count)
     qsort(entries.items, (size_t)entries.count, sizeof(Entry), newest_first);
   int64_t room = folder_limit();

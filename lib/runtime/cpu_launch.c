@@ -1,4 +1,5 @@
-// Turns a loop's indexing maps and its operands' strides into as few and as long loops as they allow.
+// Turns a loop's indexing maps and its operands' strides into as few and as long loops as they
+// allow.
 #include "runtime/cpu_launch.h"
 
 #include "runtime/jit.h"
@@ -11,7 +12,8 @@
 static void copy_accesses(Arena *arena, Accesses *accesses) {
   accesses->items = arena_copy(arena, accesses->items, sizeof(Access) * (size_t)accesses->count);
   FOR_EACH (access, *accesses)
-    access->map = index_map_compose(arena, access->map, index_map_identity(arena, access->map.loops));
+    access->map =
+        index_map_compose(arena, access->map, index_map_identity(arena, access->map.loops));
 }
 
 CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
@@ -23,7 +25,9 @@ CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
   FOR_EACH (node, original->body.nodes)
     PUSH(arena, loop->body.nodes, *node);
   CpuKernel *kernel = NEW(arena, CpuKernel, 1);
-  *kernel = (CpuKernel){.loop = loop, .lanes = cpu_lanes(cpu_features(), loop), .operand_count = loop->inputs.count + loop->outputs.count};
+  *kernel = (CpuKernel){.loop = loop,
+                        .lanes = cpu_lanes(cpu_features(), loop),
+                        .operand_count = loop->inputs.count + loop->outputs.count};
   kernel->stream_count = kernel->operand_count + counted_loops(loop, kernel->counted);
   int bytes = 0;
   for (int s = 0; s < kernel->operand_count; s++)
@@ -41,7 +45,8 @@ void cpu_kernel_destroy(CpuKernel *kernel) {
 }
 
 // Adds the stream's step along each loop, after checking that no index leaves the tensor.
-static bool place_stream(LoopNest *nest, int s, const Access *access, const NpuTensor *tensor, const int64_t *sizes, bool is_empty) {
+static bool place_stream(LoopNest *nest, int s, const Access *access, const NpuTensor *tensor,
+                         const int64_t *sizes, bool is_empty) {
   int64_t bytes = nest->bytes[s] = (uint8_t)TYPES[access->type].bytes;
   nest->data[s] = access->kind == ACCESS_TABLE ? (char *)tensor : tensor->data;
   for (int dim = 0; dim < access->map.rows; dim++) {
@@ -79,7 +84,8 @@ static bool continues(const LoopNest *nest, int inner, int outer) {
 // The loop along which an operand that is strided along the columns is dense; else the first.
 static int best_row_loop(const LoopNest *nest) {
   for (int s = 0; s < nest->kernel->operand_count; s++)
-    for (int dim = 1; nest->steps[0][s] && nest->steps[0][s] != nest->bytes[s] && dim < nest->rank; dim++)
+    for (int dim = 1; nest->steps[0][s] && nest->steps[0][s] != nest->bytes[s] && dim < nest->rank;
+         dim++)
       if (nest->steps[dim][s] == nest->bytes[s])
         return dim;
   return 1;
@@ -92,7 +98,8 @@ static void arrange_loops(LoopNest *nest, int64_t *no_steps) {
     if (nest->sizes[dim] == 1)
       continue;
     swap_loops(nest, rank, dim);
-    for (int at = rank++; at > 0 && llabs(nest->steps[at][output]) <= llabs(nest->steps[at - 1][output]); at--)
+    for (int at = rank++;
+         at > 0 && llabs(nest->steps[at][output]) <= llabs(nest->steps[at - 1][output]); at--)
       swap_loops(nest, at, at - 1);
   }
   nest->rank = 0;
@@ -186,7 +193,7 @@ const char *cpu_launch(CpuKernel *kernel, const NpuTensor *const *operands, bool
     return launch_on_copy(kernel, operands, overlapped);
 
   int faults = sweep(&nest);
-  return faults & SWEEP_FAILED                ? "could not compile the kernel, or find memory to run it"
+  return faults & SWEEP_FAILED ? "could not compile the kernel, or find memory to run it"
          : faults & KERNEL_DIVIDES_BY_ZERO    ? DIVISION_BY_ZERO
          : faults & KERNEL_INDEX_OUT_OF_RANGE ? "index out of range"
                                               : NULL;

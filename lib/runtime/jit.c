@@ -38,7 +38,8 @@ static int append_build_id(struct dl_phdr_info *library, size_t size, void *own_
   (void)size;
   for (int i = 0; library->dlpi_addr == (uintptr_t)own_base && i < library->dlpi_phnum; i++)
     if (library->dlpi_phdr[i].p_type == PT_NOTE)
-      text_append(&jit.identity, (const char *)own_base + library->dlpi_phdr[i].p_vaddr, library->dlpi_phdr[i].p_memsz);
+      text_append(&jit.identity, (const char *)own_base + library->dlpi_phdr[i].p_vaddr,
+                  library->dlpi_phdr[i].p_memsz);
   return 0;
 }
 
@@ -66,12 +67,21 @@ static void detect_features(void) {
     }
   bool avx512 = strstr(jit.cpu_flags, "+avx512dq"), avx2 = strstr(jit.cpu_flags, "+avx2");
   void *library = dlopen(VECTOR_LIBRARY, RTLD_LAZY);
-  jit.features = (CpuFeatures){avx512 ? 64 : avx2 ? 32 : 16, avx512, (char)(!library ? 0 : avx512 ? 'e' : avx2 ? 'd' : 'b'), library};
+  jit.features = (CpuFeatures){avx512 ? 64
+                               : avx2 ? 32
+                                      : 16,
+                               avx512,
+                               (char)(!library ? 0
+                                      : avx512 ? 'e'
+                                      : avx2   ? 'd'
+                                               : 'b'),
+                               library};
 
   unsigned major, minor, patch;
   LLVMGetVersion(&major, &minor, &patch);
   jit.identity = text_new(&jit.arena);
-  text_print(&jit.identity, "%s %s glibc %s %d LLVM %u.%u.%u ", jit.cpu, jit.cpu_flags, gnu_get_libc_version(), library != NULL, major, minor, patch);
+  text_print(&jit.identity, "%s %s glibc %s %d LLVM %u.%u.%u ", jit.cpu, jit.cpu_flags,
+             gnu_get_libc_version(), library != NULL, major, minor, patch);
   Dl_info self;
   dladdr(&jit, &self);
   dl_iterate_phdr(append_build_id, self.dli_fbase);
@@ -96,7 +106,8 @@ static LLVMTargetMachineRef create_machine(void) {
   LLVMTargetRef target;
   if (LLVMGetTargetFromTriple(triple, &target, NULL))
     return NULL;
-  return LLVMCreateTargetMachine(target, triple, jit.cpu, jit.cpu_flags, LLVMCodeGenLevelLess, LLVMRelocPIC, LLVMCodeModelSmall);
+  return LLVMCreateTargetMachine(target, triple, jit.cpu, jit.cpu_flags, LLVMCodeGenLevelLess,
+                                 LLVMRelocPIC, LLVMCodeModelSmall);
 }
 
 static LLVMOrcLLJITRef create_linker(void) {
@@ -106,14 +117,16 @@ static LLVMOrcLLJITRef create_linker(void) {
     return NULL;
   for (int i = 0; i < COUNT(libraries); i++) {
     LLVMOrcDefinitionGeneratorRef symbols;
-    if (succeeds(LLVMOrcCreateDynamicLibrarySearchGeneratorForPath(&symbols, libraries[i], 0, NULL, NULL)))
+    if (succeeds(LLVMOrcCreateDynamicLibrarySearchGeneratorForPath(&symbols, libraries[i], 0, NULL,
+                                                                   NULL)))
       LLVMOrcJITDylibAddGenerator(LLVMOrcLLJITGetMainJITDylib(linker), symbols);
   }
   return linker;
 }
 
 // The IR is already in vectors and free of repeats, so it goes straight to the code generator.
-static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, const uint8_t *modes) {
+static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop,
+                             const uint8_t *modes) {
   MlirStringRef object = {NULL, 0};
   if (!jit.machine && !(jit.machine = create_machine()))
     return object;
@@ -132,7 +145,8 @@ static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, c
   return object;
 }
 
-static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const Loop *loop, const uint8_t *modes) {
+static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const Loop *loop,
+                          const uint8_t *modes) {
   const char *name = format(arena, "npu_kernel_%016" PRIx64, hash);
   Text disk_key = text_new(arena);
   text_sink(text_ref(&jit.identity), &disk_key);
@@ -147,8 +161,9 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   }
   LLVMOrcExecutorAddress address = 0;
   if (object.data && (jit.linker || (jit.linker = create_linker())) &&
-      succeeds(LLVMOrcLLJITAddObjectFile(jit.linker, LLVMOrcLLJITGetMainJITDylib(jit.linker),
-                                         LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data, object.length, name))))
+      succeeds(LLVMOrcLLJITAddObjectFile(
+          jit.linker, LLVMOrcLLJITGetMainJITDylib(jit.linker),
+          LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data, object.length, name))))
     succeeds(LLVMOrcLLJITLookup(jit.linker, &address, name));
   return (CpuFunction *)address;
 }
@@ -162,12 +177,15 @@ CpuFunction *jit_function(const Loop *loop, const uint8_t *modes, int count) {
   lock();
   uint64_t hash = hash_bytes(key.data, key.length);
   const Compiled *known;
-  while ((known = map_get(&jit.compiled, &jit, (intptr_t)hash)) && !mlirStringRefEqual(known->key, text_ref(&key)))
+  while ((known = map_get(&jit.compiled, &jit, (intptr_t)hash)) &&
+         !mlirStringRefEqual(known->key, text_ref(&key)))
     hash++;
-  CpuFunction *function = known ? known->function : build(&arena, text_ref(&key), hash, loop, modes);
+  CpuFunction *function =
+      known ? known->function : build(&arena, text_ref(&key), hash, loop, modes);
   if (!known && function) {
     Compiled entry = {{arena_copy(&jit.arena, key.data, key.length), key.length}, function};
-    map_put(&jit.arena, &jit.compiled, &jit, (intptr_t)hash, arena_copy(&jit.arena, &entry, sizeof entry));
+    map_put(&jit.arena, &jit.compiled, &jit, (intptr_t)hash,
+            arena_copy(&jit.arena, &entry, sizeof entry));
   }
   unlock();
   arena_free(&arena);

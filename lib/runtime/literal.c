@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 bool tensor_of_attribute(Arena *arena, MlirAttribute attribute, NpuTensor *tensor) {
-  bool is_dense = mlirAttributeIsADenseElements(attribute), is_number = mlirAttributeIsAFloat(attribute) || mlirAttributeIsAInteger(attribute);
+  bool is_dense = mlirAttributeIsADenseElements(attribute),
+       is_number = mlirAttributeIsAFloat(attribute) || mlirAttributeIsAInteger(attribute);
   const void *resource = glue_resource_data(attribute);
   if (!is_dense && !is_number && !resource)
     return false;
@@ -17,13 +18,15 @@ bool tensor_of_attribute(Arena *arena, MlirAttribute attribute, NpuTensor *tenso
   if (tensor->type == NPU_NO_TYPE || tensor->rank > NPU_MAX_RANK)
     return false;
   if (is_number || (is_dense && mlirDenseElementsAttrIsSplat(attribute))) {
-    Bits bits = bits_of_attribute(is_number ? attribute : mlirDenseElementsAttrGetSplatValue(attribute));
+    Bits bits =
+        bits_of_attribute(is_number ? attribute : mlirDenseElementsAttrGetSplatValue(attribute));
     tensor->data = arena_copy(arena, &bits, sizeof bits);
     return true;
   }
   size_t bytes = (size_t)tensor_lay_out(tensor, NULL);
   if (resource || tensor->type != NPU_BOOL) {
-    tensor->data = arena_copy(arena, resource ? resource : mlirDenseElementsAttrGetRawData(attribute), bytes);
+    tensor->data =
+        arena_copy(arena, resource ? resource : mlirDenseElementsAttrGetRawData(attribute), bytes);
     return true;
   }
   bool *flags = tensor->data = arena_alloc(arena, bytes); // MLIR packs these into bits.
@@ -37,7 +40,8 @@ static void print_number(Text *text, NpuType type, const void *address) {
   if (type == NPU_BOOL)
     text_print(text, bits ? "true" : "false");
   else if (!is_float(type))
-    text_print(text, TYPES[type].is_unsigned ? "%" PRIu64 : "%" PRId64, TYPES[type].is_unsigned ? (int64_t)bits : bits_to_signed(type, bits));
+    text_print(text, TYPES[type].is_unsigned ? "%" PRIu64 : "%" PRId64,
+               TYPES[type].is_unsigned ? (int64_t)bits : bits_to_signed(type, bits));
   else if (!isfinite(bits_to_double(type, bits))) // MLIR has no word for these.
     text_print(text, "0x%0*" PRIX64, 2 * TYPES[type].bytes, bits);
   else
@@ -51,7 +55,8 @@ static void print_elements(Text *text, const NpuTensor *tensor, int dim, const c
   }
   for (int64_t i = 0; i < tensor->sizes[dim]; i++) {
     text_print(text, i ? ", " : "[");
-    print_elements(text, tensor, dim + 1, data + i * tensor->strides[dim] * TYPES[tensor->type].bytes);
+    print_elements(text, tensor, dim + 1,
+                   data + i * tensor->strides[dim] * TYPES[tensor->type].bytes);
   }
   text_print(text, "]");
 }

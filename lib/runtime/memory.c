@@ -8,7 +8,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { LINE = 64, HUGE_PAGE = 1 << 21, SMALLEST_KEPT = 1 << 17, MOST_KEPT = 16, MOST_KEPT_BYTES = 1 << 29 };
+enum {
+  LINE = 64,
+  HUGE_PAGE = 1 << 21,
+  SMALLEST_KEPT = 1 << 17,
+  MOST_KEPT = 16,
+  MOST_KEPT_BYTES = 1 << 29
+};
 
 typedef struct {
   void *start;
@@ -59,7 +65,10 @@ static void count_bytes(long long change) {
   // Exact for one thread, which is how they are measured, and without the cost of a locked add.
   long long live = atomic_load_explicit(&pool.live_bytes, memory_order_relaxed) + change;
   atomic_store_explicit(&pool.live_bytes, live, memory_order_relaxed);
-  atomic_store_explicit(&pool.allocations, atomic_load_explicit(&pool.allocations, memory_order_relaxed) + (change >= 0), memory_order_relaxed);
+  atomic_store_explicit(&pool.allocations,
+                        atomic_load_explicit(&pool.allocations, memory_order_relaxed) +
+                            (change >= 0),
+                        memory_order_relaxed);
   if (live > atomic_load_explicit(&pool.peak_bytes, memory_order_relaxed))
     atomic_store_explicit(&pool.peak_bytes, live, memory_order_relaxed);
 }

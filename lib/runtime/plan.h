@@ -9,9 +9,9 @@
 
 typedef enum {
   DO_CONSTANT,
-  DO_COMPUTE,  // A scalar op.
-  DO_SIZE,     // Reads a size.
-  DO_ITEM,     // Reads a 0-D tensor.
+  DO_COMPUTE, // A scalar op.
+  DO_SIZE,    // Reads a size.
+  DO_ITEM,    // Reads a 0-D tensor.
   DO_ASSERT,
   DO_ALLOCATE, // Its operands are the `?` sizes.
   DO_EXPAND,   // The source, then the `?` sizes.
@@ -66,6 +66,7 @@ typedef struct {
 Plan *plan_build(Arena *arena, MlirOperation function);
 void plan_destroy(Plan *plan);
 // On failure, sets `message` for the caller to free.
-bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results, const NpuDevice *device, char **message);
+bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results,
+              const NpuDevice *device, char **message);
 
 #endif

@@ -8,8 +8,8 @@
 
 typedef struct {
   int slot;
-  int allocation;  // Its instruction.
-  int version;     // How often it has been written.
+  int allocation; // Its instruction.
+  int version;    // How often it has been written.
   bool is_returned;
 } Buffer;
 
@@ -17,10 +17,10 @@ typedef struct {
 // tensor after its buffer has changed is left to bufferization.
 typedef struct {
   int slot, version;
-  Buffer *buffer; // NULL for memory that the function does not own.
-  Ints copies;                 // Slots on the way here that own memory if they had to copy.
-  bool is_whole;               // It has the shape of the allocation,
-  MlirOperation collapse;      // or of this reshape of it.
+  Buffer *buffer;         // NULL for memory that the function does not own.
+  Ints copies;            // Slots on the way here that own memory if they had to copy.
+  bool is_whole;          // It has the shape of the allocation,
+  MlirOperation collapse; // or of this reshape of it.
 } Binding;
 
 typedef struct {
@@ -47,7 +47,9 @@ static Binding *bind(Planner *planner, MlirValue value, Binding binding) {
   return stored;
 }
 
-static Binding binding_of(const Planner *planner, MlirValue value) { return *(const Binding *)map_get(&planner->bindings, value.ptr, 0); }
+static Binding binding_of(const Planner *planner, MlirValue value) {
+  return *(const Binding *)map_get(&planner->bindings, value.ptr, 0);
+}
 
 static Binding use(Planner *planner, MlirValue value) {
   Binding binding = binding_of(planner, value);
@@ -62,7 +64,9 @@ static Binding use(Planner *planner, MlirValue value) {
 }
 
 static Instruction instruction_on(Planner *planner, Action action, int first_operand, int end) {
-  Instruction instruction = {.action = action, .result = -1, .where = location_text(planner->arena, location_of(planner->op))};
+  Instruction instruction = {.action = action,
+                             .result = -1,
+                             .where = location_text(planner->arena, location_of(planner->op))};
   for (int i = first_operand; i < end; i++)
     PUSH(planner->arena, instruction.operands, use(planner, operand(planner->op, i)).slot);
   return instruction;
@@ -78,38 +82,47 @@ static int emit(Planner *planner, Instruction instruction, bool has_result) {
 static NpuTensor *describe(Planner *planner, MlirValue value) {
   NpuTensor *tensor = NEW(planner->arena, NpuTensor, 1);
   tensor->type = type_of(value);
-  tensor->rank = (int)min64(max64(shape_of(mlirValueGetType(value), tensor->sizes), 0), NPU_MAX_RANK);
+  tensor->rank =
+      (int)min64(max64(shape_of(mlirValueGetType(value), tensor->sizes), 0), NPU_MAX_RANK);
   return tensor;
 }
 
 static int emit_constant(Planner *planner, NpuType type, Bits bits) {
   NpuTensor constant = {.data = arena_copy(planner->arena, &bits, sizeof bits), .type = type};
-  return emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = arena_copy(planner->arena, &constant, sizeof constant)}, true);
+  return emit(planner,
+              (Instruction){.action = DO_CONSTANT,
+                            .tensor = arena_copy(planner->arena, &constant, sizeof constant)},
+              true);
 }
 
 static bool add_constant(Planner *planner, MlirOperation op) {
   NpuTensor *tensor = NEW(planner->arena, NpuTensor, 1);
   if (!tensor_of_attribute(planner->arena, attribute(op, "value"), tensor))
     return false;
-  bind(planner, result(op, 0), (Binding){emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = tensor}, true)});
+  bind(planner, result(op, 0),
+       (Binding){emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = tensor}, true)});
   return true;
 }
 
 static bool add_scalar_op(Planner *planner, MlirOperation op) {
   Body body = {.arena = &planner->scratch, .location = location_of(op)};
   int operands[3] = {NO_NODE, NO_NODE, NO_NODE};
-  if (operand_count(op) > 3 || !operand_count(op) || result_count(op) != 1 || is_shaped(result(op, 0)) || mlirOperationGetNumRegions(op))
+  if (operand_count(op) > 3 || !operand_count(op) || result_count(op) != 1 ||
+      is_shaped(result(op, 0)) || mlirOperationGetNumRegions(op))
     return false;
   for (int i = 0; i < operand_count(op); i++) {
     if (is_shaped(operand(op, i)))
       return false;
-    operands[i] = body_leaf(&body, OP_INPUT, type_of(operand(op, i)), (Bits)binding_of(planner, operand(op, i)).slot);
+    operands[i] = body_leaf(&body, OP_INPUT, type_of(operand(op, i)),
+                            (Bits)binding_of(planner, operand(op, i)).slot);
   }
-  int answer = body_read_op(&body, op, operands), *slots = NEW(&planner->scratch, int, body.nodes.count);
+  int answer = body_read_op(&body, op, operands),
+      *slots = NEW(&planner->scratch, int, body.nodes.count);
   for (int n = 0; answer != NO_NODE && n < body.nodes.count; n++) {
     const Node *node = node_at(&body, n);
     Instruction instruction = instruction_on(planner, DO_COMPUTE, 0, 0);
-    instruction.operation = (Operation){node->op, node->type, node_operand_type(&body, node), (int)node->detail};
+    instruction.operation =
+        (Operation){node->op, node->type, node_operand_type(&body, node), (int)node->detail};
     FOR_OPERANDS (i, node)
       PUSH(planner->arena, instruction.operands, slots[node->operands[i]]);
     slots[n] = node->op == OP_INPUT      ? (int)node->detail
@@ -129,14 +142,18 @@ static bool add_size(Planner *planner, MlirOperation op) {
 }
 
 static bool add_item(Planner *planner, MlirOperation op) {
-  return operand_count(op) == 1 && bind(planner, result(op, 0), (Binding){emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)});
+  return operand_count(op) == 1 &&
+         bind(planner, result(op, 0),
+              (Binding){emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)});
 }
 
 static bool add_assert(Planner *planner, MlirOperation op) {
   Instruction instruction = instruction_on(planner, DO_ASSERT, 0, 1);
   MlirOperation comparison = definition(operand(op, 0));
   instruction.message = c_string(planner->arena, mlirStringAttrGetValue(attribute(op, "msg")));
-  for (int i = 0; i < 2 && op_is(comparison, "arith.cmpi") && type_of(operand(comparison, 0)) == NPU_INDEX; i++)
+  for (int i = 0;
+       i < 2 && op_is(comparison, "arith.cmpi") && type_of(operand(comparison, 0)) == NPU_INDEX;
+       i++)
     PUSH(planner->arena, instruction.operands, binding_of(planner, operand(comparison, i)).slot);
   emit(planner, instruction, false);
   return true;
@@ -149,17 +166,20 @@ static bool add_allocation(Planner *planner, MlirOperation op) {
   buffer->allocation = planner->plan->instructions.count;
   buffer->slot = emit(planner, instruction, true);
   PUSH(planner->arena, planner->plan->owners, buffer->slot);
-  return bind(planner, result(op, 0), (Binding){.slot = buffer->slot, .buffer = buffer, .is_whole = true});
+  return bind(planner, result(op, 0),
+              (Binding){.slot = buffer->slot, .buffer = buffer, .is_whole = true});
 }
 
 static bool add_alias(Planner *planner, MlirOperation op) {
-  return is_shaped(result(op, 0)) && bind(planner, result(op, 0), binding_of(planner, operand(op, 0)));
+  return is_shaped(result(op, 0)) &&
+         bind(planner, result(op, 0), binding_of(planner, operand(op, 0)));
 }
 
 // The instruction gives a view of its first operand, or a copy where no view will do.
 static Binding *add_view(Planner *planner, Instruction instruction, bool may_copy) {
   Binding source = binding_of(planner, operand(planner->op, 0));
-  Binding view = {.slot = emit(planner, instruction, true), .version = source.version, .buffer = source.buffer};
+  Binding view = {
+      .slot = emit(planner, instruction, true), .version = source.version, .buffer = source.buffer};
   FOR_EACH (slot, source.copies)
     PUSH(&planner->scratch, view.copies, *slot);
   if (may_copy) {
@@ -179,7 +199,8 @@ static bool add_reshape(Planner *planner, MlirOperation op) {
   if (!is_tensor_view(op))
     return false;
   bool collapses = op_is(op, "tensor.collapse_shape");
-  Instruction instruction = instruction_on(planner, collapses ? DO_COLLAPSE : DO_EXPAND, 0, operand_count(op));
+  Instruction instruction =
+      instruction_on(planner, collapses ? DO_COLLAPSE : DO_EXPAND, 0, operand_count(op));
   instruction.runs = runs_of(planner, op);
   instruction.on_host = is_on_host(&planner->placement, result(op, 0));
   NpuTensor *shape = describe(planner, result(op, 0));
@@ -191,7 +212,8 @@ static bool add_reshape(Planner *planner, MlirOperation op) {
   return true;
 }
 
-static bool slice_instruction(Planner *planner, MlirOperation op, int source, MlirValue part, Instruction *instruction) {
+static bool slice_instruction(Planner *planner, MlirOperation op, int source, MlirValue part,
+                              Instruction *instruction) {
   Window *window = NEW(planner->arena, Window, 1);
   *instruction = instruction_on(planner, DO_SLICE, source, operand_count(op));
   instruction->window = window;
@@ -203,13 +225,15 @@ static bool slice_instruction(Planner *planner, MlirOperation op, int source, Ml
 
 static bool add_slice(Planner *planner, MlirOperation op) {
   Instruction instruction;
-  return slice_instruction(planner, op, 0, result(op, 0), &instruction) && add_view(planner, instruction, false);
+  return slice_instruction(planner, op, 0, result(op, 0), &instruction) &&
+         add_view(planner, instruction, false);
 }
 
 static bool add_transfer(Planner *planner, MlirOperation op) {
   Instruction instruction = instruction_on(planner, DO_TRANSFER, 0, 1);
   instruction.on_host = op_is(op, "npu.to_host");
-  Binding source = binding_of(planner, operand(op, 0)), *moved = add_view(planner, instruction, true);
+  Binding source = binding_of(planner, operand(op, 0)),
+          *moved = add_view(planner, instruction, true);
   moved->is_whole = source.is_whole;
   moved->collapse = source.collapse;
   return true;
@@ -242,7 +266,8 @@ static bool add_insertion(Planner *planner, MlirOperation op) {
   }
   Binding whole = binding_of(planner, operand(op, 1));
   MlirOperation slice = definition(origin);
-  if (op_is(slice, "tensor.extract_slice") && same(operand(slice, 0), operand(op, 1)) && is_same_window(slice, op) && whole.buffer &&
+  if (op_is(slice, "tensor.extract_slice") && same(operand(slice, 0), operand(op, 1)) &&
+      is_same_window(slice, op) && whole.buffer &&
       whole.buffer->version == whole.version + writes) {
     whole.version = whole.buffer->version;
     return bind(planner, result(op, 0), whole);
@@ -281,11 +306,13 @@ static bool add_loop(Planner *planner, MlirOperation op, const Loop *loop, bool 
   int first_output = glue_first_destination(op);
   Instruction instruction = instruction_on(planner, DO_LAUNCH, 0, 0);
   instruction.kernel = cpu_kernel_for(planner, loop);
-  instruction.kernel_number = launches ? *(const int *)map_get(&planner->kernel_numbers, kernel_op(loop).ptr, 0) : -1;
+  instruction.kernel_number =
+      launches ? *(const int *)map_get(&planner->kernel_numbers, kernel_op(loop).ptr, 0) : -1;
   for (int i = 0; i < loop->inputs.count + loop->outputs.count; i++) {
     const Access *access = loop_operand(loop, i);
-    MlirValue value = launches ? operand(op, argument_number(access))
-                      : i < loop->inputs.count ? access->value : operand(op, first_output + i - loop->inputs.count);
+    MlirValue value = launches                 ? operand(op, argument_number(access))
+                      : i < loop->inputs.count ? access->value
+                                               : operand(op, first_output + i - loop->inputs.count);
     PUSH(planner->arena, instruction.operands, use(planner, value).slot);
   }
   for (int i = 0; launches && i < operand_count(op); i++)
@@ -303,7 +330,9 @@ static bool add_loop(Planner *planner, MlirOperation op, const Loop *loop, bool 
   return true;
 }
 
-static bool add_launch(Planner *planner, MlirOperation op) { return add_loop(planner, op, kernel_of_launch(&planner->kernels, op), true); }
+static bool add_launch(Planner *planner, MlirOperation op) {
+  return add_loop(planner, op, kernel_of_launch(&planner->kernels, op), true);
+}
 
 static bool add_host_loop(Planner *planner, MlirOperation op) {
   LoopReader reader = {.sizes = &planner->sizes, .placement = &planner->placement};
@@ -313,13 +342,18 @@ static bool add_host_loop(Planner *planner, MlirOperation op) {
 static void add_result(Planner *planner, MlirOperation op, int position) {
   MlirValue value = operand(op, position);
   Binding binding = use(planner, value);
-  PlanResult planned = {.slot = binding.slot, .buffer = -1, .layout.rank = (int)max64(rank_of(value), 0), .on_host = is_on_host(&planner->placement, value)};
-  MlirAttribute order = signature_attribute(mlirOperationGetParentOperation(op), "res_attrs", position, "npu.order");
+  PlanResult planned = {.slot = binding.slot,
+                        .buffer = -1,
+                        .layout.rank = (int)max64(rank_of(value), 0),
+                        .on_host = is_on_host(&planner->placement, value)};
+  MlirAttribute order =
+      signature_attribute(mlirOperationGetParentOperation(op), "res_attrs", position, "npu.order");
   for (int dim = 0; dim < planned.layout.rank; dim++) {
     planned.layout.ends[dim] = dim + 1;
     planned.layout.order[dim] = order.ptr ? (int)mlirDenseI64ArrayGetElement(order, dim) : dim;
   }
-  if (binding.buffer && !binding.buffer->is_returned && (binding.is_whole || binding.collapse.ptr)) {
+  if (binding.buffer && !binding.buffer->is_returned &&
+      (binding.is_whole || binding.collapse.ptr)) {
     // The buffer is made with the result's shape and layout, and seen through the reshape.
     Runs *layout = arena_copy(planner->arena, &planned.layout, sizeof planned.layout);
     if (!binding.is_whole)
@@ -341,12 +375,25 @@ static const struct {
   const char *name;
   bool (*add)(Planner *, MlirOperation);
 } HANDLERS[] = {
-    {"arith.constant", add_constant}, {"tensor.dim", add_size}, {"memref.dim", add_size}, {"npu.item", add_item},
-    {"tensor.extract", add_item}, {"memref.load", add_item}, {"cf.assert", add_assert}, {"npu.alloc", add_allocation},
-    {"tensor.cast", add_alias}, {"bufferization.to_tensor", add_alias}, {"tensor.expand_shape", add_reshape},
-    {"tensor.collapse_shape", add_reshape}, {"tensor.extract_slice", add_slice}, {"npu.to_host", add_transfer},
-    {"npu.to_device", add_transfer}, {"tensor.insert_slice", add_insertion},
-    {"bufferization.materialize_in_destination", add_store}, {"npu.launch", add_launch}, {"func.return", add_return},
+    {"arith.constant", add_constant},
+    {"tensor.dim", add_size},
+    {"memref.dim", add_size},
+    {"npu.item", add_item},
+    {"tensor.extract", add_item},
+    {"memref.load", add_item},
+    {"cf.assert", add_assert},
+    {"npu.alloc", add_allocation},
+    {"tensor.cast", add_alias},
+    {"bufferization.to_tensor", add_alias},
+    {"tensor.expand_shape", add_reshape},
+    {"tensor.collapse_shape", add_reshape},
+    {"tensor.extract_slice", add_slice},
+    {"npu.to_host", add_transfer},
+    {"npu.to_device", add_transfer},
+    {"tensor.insert_slice", add_insertion},
+    {"bufferization.materialize_in_destination", add_store},
+    {"npu.launch", add_launch},
+    {"func.return", add_return},
 };
 
 static bool add_op(Planner *planner, MlirOperation op) {
@@ -358,7 +405,8 @@ static bool add_op(Planner *planner, MlirOperation op) {
 }
 
 static bool writes_arguments(const Instruction *instruction) {
-  return instruction->action == DO_COPY || (instruction->action == DO_LAUNCH && instruction->may_overlap);
+  return instruction->action == DO_COPY ||
+         (instruction->action == DO_LAUNCH && instruction->may_overlap);
 }
 
 // Frees each buffer after its last use. In a function that stores to its arguments, what can fail
@@ -369,14 +417,17 @@ static void schedule(Planner *planner, bool stores) {
   Ints *released = NEW(&planner->scratch, Ints, count + 1);
   FOR_EACH (slot, plan->owners)
     PUSH(&planner->scratch, released[planner->last_uses.items[*slot]], *slot);
-  bool *waits = NEW(&planner->scratch, bool, plan->slot_count), *is_early = NEW(&planner->scratch, bool, count);
+  bool *waits = NEW(&planner->scratch, bool, plan->slot_count),
+       *is_early = NEW(&planner->scratch, bool, count);
   Plan old = *plan;
   plan->instructions.count = plan->instructions.capacity = 0;
   bool has_written = false;
   for (int i = 0; stores && i < count; i++) {
     const Instruction *instruction = &old.instructions.items[i];
     has_written |= writes_arguments(instruction);
-    is_early[i] = instruction->action <= DO_ASSERT ? instruction->action != DO_ITEM : instruction->action == DO_ALLOCATE && has_written;
+    is_early[i] = instruction->action <= DO_ASSERT
+                      ? instruction->action != DO_ITEM
+                      : instruction->action == DO_ALLOCATE && has_written;
     FOR_EACH (slot, instruction->operands)
       is_early[i] &= !waits[*slot];
     if (instruction->result >= 0)
@@ -388,7 +439,8 @@ static void schedule(Planner *planner, bool stores) {
     if (!is_early[i])
       PUSH(planner->arena, plan->instructions, old.instructions.items[i]);
     FOR_EACH (slot, released[i])
-      PUSH(planner->arena, plan->instructions, (Instruction){.action = DO_RELEASE, .result = *slot});
+      PUSH(planner->arena, plan->instructions,
+           (Instruction){.action = DO_RELEASE, .result = *slot});
   }
 }
 
@@ -398,7 +450,8 @@ static bool add_function(Planner *planner, MlirOperation function) {
   bool stores = false;
   FOR_OPS (op, mlirOperationGetBlock(function))
     if (op_is(op, "npu.kernel")) {
-      map_put(&planner->scratch, &planner->kernel_numbers, op.ptr, 0, arena_copy(&planner->scratch, &number, sizeof number));
+      map_put(&planner->scratch, &planner->kernel_numbers, op.ptr, 0,
+              arena_copy(&planner->scratch, &number, sizeof number));
       number++;
     }
   placement_visit(&planner->placement, function);

@@ -33,7 +33,8 @@ static NpuTensor *tensor_in(const Frame *frame, const Instruction *instruction, 
 
 static Bits scalar_in(const Frame *frame, const Instruction *instruction, int operand) {
   const NpuTensor *tensor = tensor_in(frame, instruction, operand);
-  return TYPES[tensor->type].bytes == sizeof(Bits) ? *(const Bits *)tensor->data : bits_load(tensor->type, tensor->data);
+  return TYPES[tensor->type].bytes == sizeof(Bits) ? *(const Bits *)tensor->data
+                                                   : bits_load(tensor->type, tensor->data);
 }
 
 static bool set_scalar(Slot *slot, NpuType type, Bits bits) {
@@ -48,8 +49,9 @@ static bool compute(Frame *frame, const Instruction *instruction, Slot *result) 
   Bits operands[3] = {0}, answer;
   for (int i = 0; i < instruction->operands.count; i++)
     operands[i] = scalar_in(frame, instruction, i);
-  return evaluate(instruction->operation, operands, &answer) ? set_scalar(result, instruction->operation.type, answer)
-                                                             : STOP(frame, DIVISION_BY_ZERO);
+  return evaluate(instruction->operation, operands, &answer)
+             ? set_scalar(result, instruction->operation.type, answer)
+             : STOP(frame, DIVISION_BY_ZERO);
 }
 
 static bool check(Frame *frame, const Instruction *instruction) {
@@ -57,15 +59,17 @@ static bool check(Frame *frame, const Instruction *instruction) {
     return true;
   if (instruction->operands.count == 1)
     return STOP(frame, "%s", instruction->message);
-  return STOP(frame, "%s: %" PRId64 " and %" PRId64, instruction->message, (int64_t)scalar_in(frame, instruction, 1), (int64_t)scalar_in(frame, instruction, 2));
+  return STOP(frame, "%s: %" PRId64 " and %" PRId64, instruction->message,
+              (int64_t)scalar_in(frame, instruction, 1), (int64_t)scalar_in(frame, instruction, 2));
 }
 
 static bool allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host) {
   int64_t bytes = tensor_lay_out(tensor, order);
   if (bytes < 0)
     return STOP(frame, "cannot allocate a tensor: a size is negative, or their product overflows");
-  if (frame->device->allocate ? frame->device->allocate(frame->device->self, tensor, on_host)
-                              : (tensor->data = tensor->owner = memory_allocate((size_t)bytes)) != NULL)
+  if (frame->device->allocate
+          ? frame->device->allocate(frame->device->self, tensor, on_host)
+          : (tensor->data = tensor->owner = memory_allocate((size_t)bytes)) != NULL)
     return true;
   return STOP(frame, "out of memory for a tensor of %" PRId64 " bytes", bytes);
 }
@@ -83,9 +87,11 @@ static void release_slot(const Frame *frame, Slot *slot) {
   slot->owns = false;
 }
 
-static void fill_sizes(const Frame *frame, const Instruction *instruction, int next, int rank, const int64_t *known, int64_t *sizes) {
+static void fill_sizes(const Frame *frame, const Instruction *instruction, int next, int rank,
+                       const int64_t *known, int64_t *sizes) {
   for (int dim = 0; dim < rank; dim++)
-    sizes[dim] = known[dim] == DYNAMIC ? (int64_t)scalar_in(frame, instruction, next++) : known[dim];
+    sizes[dim] =
+        known[dim] == DYNAMIC ? (int64_t)scalar_in(frame, instruction, next++) : known[dim];
 }
 
 // `to` has its sizes. Fails if those of a run do not multiply to the size that they split.
@@ -133,7 +139,8 @@ static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slo
   tensor->rank = instruction->tensor->rank;
   fill_sizes(frame, instruction, 0, tensor->rank, instruction->tensor->sizes, tensor->sizes);
   if (!layout || layout->rank == tensor->rank)
-    return slot->owns = allocate(frame, tensor, layout ? layout->order : NULL, instruction->on_host);
+    return slot->owns =
+               allocate(frame, tensor, layout ? layout->order : NULL, instruction->on_host);
   memset(tensor->strides, 0, sizeof tensor->strides);
   collapse(&joined, tensor, layout);
   slot->owns = allocate(frame, &joined, layout->order, instruction->on_host);
@@ -144,7 +151,8 @@ static bool copy(Frame *frame, const NpuTensor *to, const NpuTensor *from) {
   if (memcmp(to->sizes, from->sizes, sizeof(int64_t) * (size_t)to->rank) != 0)
     return STOP(frame, "the tensor and its destination differ in size");
   if (frame->device->copy && to->owner && from->owner)
-    return frame->device->copy(frame->device->self, to, from) || STOP(frame, "the device could not copy a tensor");
+    return frame->device->copy(frame->device->self, to, from) ||
+           STOP(frame, "the device could not copy a tensor");
   NpuTensor between = {0};
   if (spans_overlap(tensor_span(to), tensor_span(from))) {
     tensor_assign(&between, from);
@@ -160,7 +168,8 @@ static bool copy(Frame *frame, const NpuTensor *to, const NpuTensor *from) {
 
 static bool clone(Frame *frame, Slot *to, const NpuTensor *from, const int *order, bool on_host) {
   tensor_assign(&to->tensor, from);
-  return (to->owns = allocate(frame, &to->tensor, order, on_host)) && copy(frame, &to->tensor, from);
+  return (to->owns = allocate(frame, &to->tensor, order, on_host)) &&
+         copy(frame, &to->tensor, from);
 }
 
 static bool run_collapse(Frame *frame, const Instruction *instruction, Slot *slot) {
@@ -181,7 +190,8 @@ static bool run_slice(Frame *frame, const Instruction *instruction, NpuTensor *t
   to->rank = 0;
   for (int dim = 0; dim < window->rank; dim++) {
     int64_t first = window->offsets[dim], last = first + (sizes[dim] - 1) * window->strides[dim];
-    if (sizes[dim] < 0 || (sizes[dim] && (min64(first, last) < 0 || max64(first, last) >= from->sizes[dim])))
+    if (sizes[dim] < 0 ||
+        (sizes[dim] && (min64(first, last) < 0 || max64(first, last) >= from->sizes[dim])))
       return STOP(frame, "the slice leaves dimension %d, of size %" PRId64, dim, from->sizes[dim]);
     offset += first * from->strides[dim];
     if (instruction->kept_dims & 1U << dim) {
@@ -201,7 +211,9 @@ static bool launch(Frame *frame, const Instruction *instruction) {
   for (int i = 0; i < slots->count; i++)
     tensors[i] = &frame->slots[slots->items[i]].tensor;
   if (on_device)
-    return !tensor_elements(tensors[slots->count - 1]) || frame->device->launch(frame->device->self, instruction->kernel_number, tensors, slots->count) ||
+    return !tensor_elements(tensors[slots->count - 1]) ||
+           frame->device->launch(frame->device->self, instruction->kernel_number, tensors,
+                                 slots->count) ||
            STOP(frame, "the device could not launch a kernel");
   const char *error = cpu_launch(instruction->kernel, tensors, instruction->may_overlap);
   return !error || STOP(frame, "%s", error);
@@ -217,17 +229,21 @@ static bool execute(Frame *frame, const Instruction *instruction) {
   case DO_COMPUTE:
     return compute(frame, instruction, slot);
   case DO_SIZE:
-    return set_scalar(slot, NPU_INDEX, (Bits)tensor_in(frame, instruction, 0)->sizes[instruction->dim]);
+    return set_scalar(slot, NPU_INDEX,
+                      (Bits)tensor_in(frame, instruction, 0)->sizes[instruction->dim]);
   case DO_ITEM:
-    return set_scalar(slot, tensor_in(frame, instruction, 0)->type, scalar_in(frame, instruction, 0));
+    return set_scalar(slot, tensor_in(frame, instruction, 0)->type,
+                      scalar_in(frame, instruction, 0));
   case DO_ASSERT:
     return check(frame, instruction);
   case DO_ALLOCATE:
     return run_allocate(frame, instruction, slot);
   case DO_EXPAND:
     slot->tensor.rank = instruction->tensor->rank;
-    fill_sizes(frame, instruction, 1, slot->tensor.rank, instruction->tensor->sizes, slot->tensor.sizes);
-    return expand(&slot->tensor, tensor_in(frame, instruction, 0), instruction->runs) || STOP(frame, "the reshape changes the number of elements");
+    fill_sizes(frame, instruction, 1, slot->tensor.rank, instruction->tensor->sizes,
+               slot->tensor.sizes);
+    return expand(&slot->tensor, tensor_in(frame, instruction, 0), instruction->runs) ||
+           STOP(frame, "the reshape changes the number of elements");
   case DO_COLLAPSE:
     return run_collapse(frame, instruction, slot);
   case DO_SLICE:
@@ -263,10 +279,13 @@ static bool give_result(Frame *frame, const PlanResult *planned, NpuTensor *resu
   return ok;
 }
 
-bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results, const NpuDevice *device, char **message) {
+bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results,
+              const NpuDevice *device, char **message) {
   static const NpuDevice cpu = {0};
   Slot local[SLOTS_ON_STACK];
-  Frame frame = {plan->slot_count <= SLOTS_ON_STACK ? local : malloc(sizeof(Slot) * (size_t)plan->slot_count), device ? device : &cpu, NULL, message};
+  Frame frame = {
+      plan->slot_count <= SLOTS_ON_STACK ? local : malloc(sizeof(Slot) * (size_t)plan->slot_count),
+      device ? device : &cpu, NULL, message};
   if (!frame.slots)
     return STOP(&frame, "out of memory");
   for (int i = 0; i < count; i++)
@@ -278,7 +297,8 @@ bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor
   for (int i = 0; ok && i < plan->instructions.count; i++)
     ok = execute(&frame, &plan->instructions.items[i]);
   int given = 0;
-  while (ok && given < plan->results.count && (ok = give_result(&frame, &plan->results.items[given], &results[given])))
+  while (ok && given < plan->results.count &&
+         (ok = give_result(&frame, &plan->results.items[given], &results[given])))
     given++;
   while (!ok && given)
     release(&frame, results[--given].owner);

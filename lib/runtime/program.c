@@ -27,26 +27,34 @@ static bool describe(MlirOperation function, MlirType type, NpuParameter *parame
   *parameter = (NpuParameter){.type = element_type(type), .isMemRef = mlirTypeIsAMemRef(type)};
   parameter->rank = shape_of(type, parameter->sizes);
   if (parameter->type != NPU_NO_TYPE && parameter->rank <= NPU_MAX_RANK &&
-      (!parameter->isMemRef || mlirLogicalResultIsSuccess(mlirMemRefTypeGetStridesAndOffset(type, parameter->strides, &parameter->offset)))) {
-    parameter->isStrided = parameter->isMemRef && mlirAttributeIsAStridedLayout(mlirMemRefTypeGetLayout(type));
+      (!parameter->isMemRef || mlirLogicalResultIsSuccess(mlirMemRefTypeGetStridesAndOffset(
+                                   type, parameter->strides, &parameter->offset)))) {
+    parameter->isStrided =
+        parameter->isMemRef && mlirAttributeIsAStridedLayout(mlirMemRefTypeGetLayout(type));
     return true;
   }
   Arena arena = {0};
-  fail(location_of(function), "cannot pass %s to or from the entry function", type_text(&arena, type));
+  fail(location_of(function), "cannot pass %s to or from the entry function",
+       type_text(&arena, type));
   arena_free(&arena);
   return false;
 }
 
 static bool read_signature(NpuProgram *program, Session *session, MlirOperation function) {
   MlirType type = mlirTypeAttrGetValue(attribute(function, "function_type"));
-  int inputs = (int)mlirFunctionTypeGetNumInputs(type), results = (int)mlirFunctionTypeGetNumResults(type);
+  int inputs = (int)mlirFunctionTypeGetNumInputs(type),
+      results = (int)mlirFunctionTypeGetNumResults(type);
   NpuParameter *parameters = NEW(&program->arena, NpuParameter, inputs + results);
   Placement placement = {.arena = &session->arena};
   placement_visit(&placement, function);
   for (int i = 0; i < inputs + results; i++) {
-    if (!describe(function, i < inputs ? mlirFunctionTypeGetInput(type, i) : mlirFunctionTypeGetResult(type, i - inputs), &parameters[i]))
+    if (!describe(function,
+                  i < inputs ? mlirFunctionTypeGetInput(type, i)
+                             : mlirFunctionTypeGetResult(type, i - inputs),
+                  &parameters[i]))
       return false;
-    parameters[i].onHost = i < inputs && is_on_host(&placement, mlirBlockGetArgument(first_block(function), i));
+    parameters[i].onHost =
+        i < inputs && is_on_host(&placement, mlirBlockGetArgument(first_block(function), i));
     program->takes_memrefs |= i < inputs && parameters[i].isMemRef;
   }
   program->signature = (NpuSignature){inputs, results, parameters, parameters + inputs};
@@ -54,9 +62,12 @@ static bool read_signature(NpuProgram *program, Session *session, MlirOperation 
   return true;
 }
 
-static bool compile(NpuProgram *program, Session *session, const NpuSource *source, NpuLowering lowering) {
+static bool compile(NpuProgram *program, Session *session, const NpuSource *source,
+                    NpuLowering lowering) {
   MlirOperation function = session_entry(session, source->entry);
-  if (!function.ptr || !(lowering == NPU_KERNELS ? session_lower(session, source->target) : promote_types(session->root, false)) ||
+  if (!function.ptr ||
+      !(lowering == NPU_KERNELS ? session_lower(session, source->target)
+                                : promote_types(session->root, false)) ||
       !read_signature(program, session, function))
     return false;
   if (lowering == NPU_KERNELS && (program->plan = plan_build(&program->arena, function)))
@@ -94,14 +105,22 @@ const NpuSignature *npuSignature(const NpuProgram *program) { return &program->s
 static char *check_argument(const NpuProgram *program, int i, const NpuTensor *given) {
   const NpuParameter *wanted = &program->signature.arguments[i];
   if (given->type != wanted->type && !(wanted->type == NPU_INDEX && given->type == NPU_I64))
-    return error_message(program->where, "argument %d must be %s, not %s", i, TYPES[wanted->type].name, TYPES[min64(given->type, NPU_NO_TYPE)].name);
+    return error_message(program->where, "argument %d must be %s, not %s", i,
+                         TYPES[wanted->type].name, TYPES[min64(given->type, NPU_NO_TYPE)].name);
   if (given->rank != max64(wanted->rank, 0))
-    return error_message(program->where, "argument %d must have rank %d, not %d", i, (int)max64(wanted->rank, 0), given->rank);
+    return error_message(program->where, "argument %d must have rank %d, not %d", i,
+                         (int)max64(wanted->rank, 0), given->rank);
   for (int dim = 0; dim < given->rank; dim++) {
-    if (wanted->sizes[dim] == DYNAMIC ? given->sizes[dim] < 0 : given->sizes[dim] != wanted->sizes[dim])
-      return error_message(program->where, "argument %d cannot have size %" PRId64 " in dimension %d", i, given->sizes[dim], dim);
-    if (program->stock && wanted->isStrided && wanted->strides[dim] != DYNAMIC && given->sizes[dim] > 1 && given->strides[dim] != wanted->strides[dim])
-      return error_message(program->where, "argument %d must have stride %" PRId64 " in dimension %d", i, wanted->strides[dim], dim);
+    if (wanted->sizes[dim] == DYNAMIC ? given->sizes[dim] < 0
+                                      : given->sizes[dim] != wanted->sizes[dim])
+      return error_message(program->where,
+                           "argument %d cannot have size %" PRId64 " in dimension %d", i,
+                           given->sizes[dim], dim);
+    if (program->stock && wanted->isStrided && wanted->strides[dim] != DYNAMIC &&
+        given->sizes[dim] > 1 && given->strides[dim] != wanted->strides[dim])
+      return error_message(program->where,
+                           "argument %d must have stride %" PRId64 " in dimension %d", i,
+                           wanted->strides[dim], dim);
   }
   if (program->stock && wanted->isMemRef && !wanted->isStrided && !tensor_is_dense(given))
     return error_message(program->where, "argument %d must be contiguous", i);
@@ -136,7 +155,8 @@ static bool any_written_overlap(const NpuSignature *signature, const NpuTensor *
   return false;
 }
 
-NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results, const NpuDevice *device, char **messages) {
+NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results,
+                 const NpuDevice *device, char **messages) {
   const NpuSignature *signature = &program->signature;
   *messages = NULL;
   for (int i = 0; i < signature->argumentCount; i++)
@@ -147,10 +167,13 @@ NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTenso
     return NPU_OVERLAP;
   }
   if (program->stock && device) {
-    *messages = error_message(program->where, "this function has ops or control flow that only the built-in CPU device runs");
+    *messages = error_message(
+        program->where,
+        "this function has ops or control flow that only the built-in CPU device runs");
     return NPU_FAILED;
   }
-  bool ok = program->plan ? plan_run(program->plan, arguments, signature->argumentCount, results, device, messages)
+  bool ok = program->plan ? plan_run(program->plan, arguments, signature->argumentCount, results,
+                                     device, messages)
                           : stock_run(program->stock, signature, arguments, results, messages);
   return ok ? NPU_OK : NPU_FAILED;
 }
@@ -167,6 +190,7 @@ bool npuGraphOp(int index, NpuGraphOp *op) {
   if (index < 0 || index >= GRAPH_OP_COUNT)
     return false;
   const GraphOp *row = &GRAPH_OPS[index];
-  *op = (NpuGraphOp){row->name, row->operands, promotions[row->promotion], row->takes, row->formula};
+  *op =
+      (NpuGraphOp){row->name, row->operands, promotions[row->promotion], row->takes, row->formula};
   return true;
 }

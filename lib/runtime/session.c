@@ -7,7 +7,8 @@
 #include <pthread.h>
 
 #define LOWER_TOSA                                                                                 \
-  "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith{include-apply-rescale},tosa-to-tensor,tosa-to-scf),canonicalize"
+  "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith{include-apply-rescale},tosa-to-"    \
+  "tensor,tosa-to-scf),canonicalize"
 
 // A context takes milliseconds to set up, but keeps every type and attribute that it has seen. So
 // one is kept between small modules, and only for a while.
@@ -32,11 +33,14 @@ static void swap_with_spare(Session *session) {
 }
 
 static MlirLogicalResult record(MlirDiagnostic diagnostic, void *data) {
-  static const char *const severities[] = {[MlirDiagnosticError] = "error", [MlirDiagnosticWarning] = "warning",
-                                           [MlirDiagnosticNote] = "note", [MlirDiagnosticRemark] = "remark"};
+  static const char *const severities[] = {[MlirDiagnosticError] = "error",
+                                           [MlirDiagnosticWarning] = "warning",
+                                           [MlirDiagnosticNote] = "note",
+                                           [MlirDiagnosticRemark] = "remark"};
   Session *session = data;
   const char *where = location_text(&session->arena, mlirDiagnosticGetLocation(diagnostic));
-  text_print(&session->messages, "%s%s%s: ", where, *where ? ": " : "", severities[mlirDiagnosticGetSeverity(diagnostic)]);
+  text_print(&session->messages, "%s%s%s: ", where, *where ? ": " : "",
+             severities[mlirDiagnosticGetSeverity(diagnostic)]);
   mlirDiagnosticPrint(diagnostic, text_sink, &session->messages);
   text_print(&session->messages, "\n");
   return mlirLogicalResultSuccess();
@@ -48,7 +52,8 @@ bool run_pipeline(MlirOperation module, const char *passes) {
   npuRegisterPasses();
   glue_register_upstream_passes();
   MlirPassManager manager = mlirPassManagerCreate(mlirOperationGetContext(module));
-  bool ok = mlirLogicalResultIsSuccess(mlirOpPassManagerAddPipeline(mlirPassManagerGetAsOpPassManager(manager), ref(passes), text_sink, &problem))
+  bool ok = mlirLogicalResultIsSuccess(mlirOpPassManagerAddPipeline(
+                mlirPassManagerGetAsOpPassManager(manager), ref(passes), text_sink, &problem))
                 ? mlirLogicalResultIsSuccess(mlirPassManagerRunOnOp(manager, module))
                 : fail(location_of(module), "%s", problem.data);
   mlirPassManagerDestroy(manager);
@@ -74,7 +79,8 @@ bool session_open(Session *session, const NpuSource *source) {
     session->uses = source->length <= LARGEST_SHARED_SOURCE ? 0 : MOST_USES;
   }
   session->handler = mlirContextAttachDiagnosticHandler(session->context, record, session, NULL);
-  session->module = glue_parse(session->context, mlirStringRefCreate(source->data, source->length), source->name ? source->name : "");
+  session->module = glue_parse(session->context, mlirStringRefCreate(source->data, source->length),
+                               source->name ? source->name : "");
   if (!session->module.ptr)
     return false;
   session->root = mlirModuleGetOperation(session->module);
@@ -95,8 +101,9 @@ void session_close(Session *session, char **messages) {
 
 bool session_lower(Session *session, const char *target) {
   MlirOperation root = session->root;
-  return run_promote_types(root, target ? target : "") && run_legalize_scalars(root, "") && run_fuse_pointwise(root, "") &&
-         run_concretize_allocs(root, "") && run_lower_to_kernels(root, "") && run_verify_target(root, "") && mlirOperationVerify(root);
+  return run_promote_types(root, target ? target : "") && run_legalize_scalars(root, "") &&
+         run_fuse_pointwise(root, "") && run_concretize_allocs(root, "") &&
+         run_lower_to_kernels(root, "") && run_verify_target(root, "") && mlirOperationVerify(root);
 }
 
 MlirOperation session_entry(Session *session, const char *name) {
@@ -108,7 +115,8 @@ MlirOperation session_entry(Session *session, const char *name) {
       continue;
     MlirAttribute visibility = attribute(op, "sym_visibility");
     text_print(&candidates, "%s'%s'", candidates.length ? ", " : "", symbol_name(op).data);
-    if (name ? ref_is(symbol_name(op), name) : !visibility.ptr || ref_is(mlirStringAttrGetValue(visibility), "public")) {
+    if (name ? ref_is(symbol_name(op), name)
+             : !visibility.ptr || ref_is(mlirStringAttrGetValue(visibility), "public")) {
       found = op;
       count++;
     }
@@ -119,6 +127,7 @@ MlirOperation session_entry(Session *session, const char *name) {
   if (name)
     fail(location_of(session->root), "no function is named '%s'; the module has %s", name, known);
   else
-    fail(location_of(session->root), "the module has %d public functions; choose an entry from %s", count, known);
+    fail(location_of(session->root), "the module has %d public functions; choose an entry from %s",
+         count, known);
   return NO_OP;
 }

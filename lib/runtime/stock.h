@@ -26,7 +26,8 @@ typedef struct {
 } StockProgram;
 
 // Rewrites the module. NULL after an error.
-StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function, NpuLowering lowering);
+StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function,
+                            NpuLowering lowering);
 void stock_destroy(StockProgram *program);
 
 // For stock_compile: the callbacks, and the rewrites that call them.
@@ -34,6 +35,7 @@ void stock_register_callbacks(MlirExecutionEngine engine);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bool takes_loops);
 
-bool stock_run(const StockProgram *program, const NpuSignature *signature, const NpuTensor *arguments, NpuTensor *results, char **message);
+bool stock_run(const StockProgram *program, const NpuSignature *signature,
+               const NpuTensor *arguments, NpuTensor *results, char **message);
 
 #endif

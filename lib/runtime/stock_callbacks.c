@@ -1,5 +1,6 @@
 // Rewrites launches, host loops and asserts, after bufferization, into calls to the runtime. A
-// launch passes its operands as words: a scalar's bits, or a memref's address, offset, sizes and strides.
+// launch passes its operands as words: a scalar's bits, or a memref's address, offset, sizes and
+// strides.
 #include "runtime/stock.h"
 
 #include "analysis/fit.h"
@@ -18,10 +19,12 @@ typedef struct {
 
 enum { MAX_WORDS = MAX_KERNEL_ARGUMENTS * (2 + 2 * NPU_MAX_RANK) };
 
-static void build_call(Rewriter *rewriter, MlirOperation op, const char *callee, MlirValue argument, Site site) {
+static void build_call(Rewriter *rewriter, MlirOperation op, const char *callee, MlirValue argument,
+                       Site site) {
   Builder builder = builder_before(op);
   site.where = location_text(rewriter->arena, builder.location);
-  BUILD(&builder, "func.call", OPERANDS(build_index(&builder, rewriter->program->sites.count), argument),
+  BUILD(&builder, "func.call",
+        OPERANDS(build_index(&builder, rewriter->program->sites.count), argument),
         .attributes = {{"callee", mlirFlatSymbolRefAttrGet(builder.context, ref(callee))}});
   PUSH(rewriter->arena, rewriter->program->sites, site);
   PUSH(&rewriter->scratch, rewriter->obsolete, op);
@@ -29,12 +32,16 @@ static void build_call(Rewriter *rewriter, MlirOperation op, const char *callee,
 
 static void rewrite_assert(Rewriter *rewriter, MlirOperation op) {
   Builder builder = builder_before(op);
-  MlirValue holds = BUILD_VALUE(&builder, "arith.index_castui", OPERANDS(operand(op, 0)), RESULT(mlirIndexTypeGet(builder.context)));
-  build_call(rewriter, op, CHECK_CALLBACK, holds, (Site){.message = c_string(rewriter->arena, mlirStringAttrGetValue(attribute(op, "msg")))});
+  MlirValue holds = BUILD_VALUE(&builder, "arith.index_castui", OPERANDS(operand(op, 0)),
+                                RESULT(mlirIndexTypeGet(builder.context)));
+  build_call(
+      rewriter, op, CHECK_CALLBACK, holds,
+      (Site){.message = c_string(rewriter->arena, mlirStringAttrGetValue(attribute(op, "msg")))});
 }
 
 static MlirValue address_of(Builder *builder, MlirValue memref) {
-  return BUILD_VALUE(builder, "memref.extract_aligned_pointer_as_index", OPERANDS(memref), RESULT(mlirIndexTypeGet(builder->context)));
+  return BUILD_VALUE(builder, "memref.extract_aligned_pointer_as_index", OPERANDS(memref),
+                     RESULT(mlirIndexTypeGet(builder->context)));
 }
 
 static void append_scalar(Rewriter *rewriter, Builder *builder, MlirValue scalar, Values *words) {
@@ -44,16 +51,19 @@ static void append_scalar(Rewriter *rewriter, Builder *builder, MlirValue scalar
   if (is_float(type))
     node = body_cast(&body, OP_BITCAST, node, integer_type(TYPES[type].bits, false));
   MlirValue values[3] = {build_host_scalar(builder, scalar)};
-  PUSH(&rewriter->scratch, *words, body_write(builder, &body, body_cast(&body, OP_INDEX_CASTUI, node, NPU_INDEX), values));
+  PUSH(&rewriter->scratch, *words,
+       body_write(builder, &body, body_cast(&body, OP_INDEX_CASTUI, node, NPU_INDEX), values));
 }
 
 static void append_memref(Rewriter *rewriter, Builder *builder, MlirValue memref, Values *words) {
   MlirType type = mlirValueGetType(memref), types[2 + 2 * NPU_MAX_RANK];
   int count = 2 + 2 * rank_of(memref);
-  types[0] = mlirMemRefTypeContiguousGet(mlirShapedTypeGetElementType(type), 0, NULL, mlirMemRefTypeGetMemorySpace(type));
+  types[0] = mlirMemRefTypeContiguousGet(mlirShapedTypeGetElementType(type), 0, NULL,
+                                         mlirMemRefTypeGetMemorySpace(type));
   for (int i = 1; i < count; i++)
     types[i] = mlirIndexTypeGet(builder->context);
-  MlirOperation metadata = BUILD(builder, "memref.extract_strided_metadata", OPERANDS(memref), .results = types, .result_count = count);
+  MlirOperation metadata = BUILD(builder, "memref.extract_strided_metadata", OPERANDS(memref),
+                                 .results = types, .result_count = count);
   for (int i = 0; i < count; i++)
     PUSH(&rewriter->scratch, *words, i ? result(metadata, i) : address_of(builder, memref));
 }
@@ -63,8 +73,10 @@ static MlirValue word_buffer(Rewriter *rewriter, MlirOperation op) {
   MlirValue buffer = {map_get(&rewriter->buffers, function.ptr, 0)};
   if (!buffer.ptr) {
     Builder builder = builder_before(mlirBlockGetFirstOperation(first_block(function)));
-    MlirType type = mlirMemRefTypeContiguousGet(mlirIndexTypeGet(builder.context), 1, (int64_t[]){MAX_WORDS}, mlirAttributeGetNull());
-    buffer = BUILD_VALUE(&builder, "memref.alloca", RESULT(type), .attributes = {SEGMENTS(&builder, 0, 0)});
+    MlirType type = mlirMemRefTypeContiguousGet(mlirIndexTypeGet(builder.context), 1,
+                                                (int64_t[]){MAX_WORDS}, mlirAttributeGetNull());
+    buffer = BUILD_VALUE(&builder, "memref.alloca", RESULT(type),
+                         .attributes = {SEGMENTS(&builder, 0, 0)});
     map_put(&rewriter->scratch, &rewriter->buffers, function.ptr, 0, buffer.ptr);
   }
   return buffer;
@@ -90,7 +102,8 @@ static MlirWalkResult collect(MlirOperation op, void *data) {
   Rewriter *rewriter = data;
   if (op_is(op, "npu.kernel"))
     return MlirWalkResultSkip;
-  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") || (op_in(op, "linalg.") && is_pointwise(op)))
+  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") ||
+      (op_in(op, "linalg.") && is_pointwise(op)))
     PUSH(&rewriter->scratch, rewriter->obsolete, op);
   return MlirWalkResultAdvance;
 }
@@ -102,7 +115,8 @@ static void declare(MlirOperation module, const char *name) {
   BUILD(&builder, "func.func", .body = placeholder,
         .attributes = {{"sym_name", string_attribute(builder.context, name)},
                        {"sym_visibility", string_attribute(builder.context, "private")},
-                       {"function_type", mlirTypeAttrGet(mlirFunctionTypeGet(builder.context, 2, words, 0, NULL))}});
+                       {"function_type",
+                        mlirTypeAttrGet(mlirFunctionTypeGet(builder.context, 2, words, 0, NULL))}});
   mlirBlockDetach(placeholder); // A declaration has a region with no block.
   mlirBlockDestroy(placeholder);
 }
@@ -114,7 +128,9 @@ static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
     rewrite_assert(rewriter, op);
     return true;
   }
-  const Loop *loop = launches ? kernel_of_launch(&rewriter->kernels, op) : takes_loops ? loop_read(&reader, op) : NULL;
+  const Loop *loop = launches      ? kernel_of_launch(&rewriter->kernels, op)
+                     : takes_loops ? loop_read(&reader, op)
+                                   : NULL;
   if (loop && loop->inputs.count + loop->outputs.count <= MAX_KERNEL_ARGUMENTS)
     rewrite_loop(rewriter, op, loop, launches);
   return loop || !launches;

@@ -1,17 +1,24 @@
-// Stock lowering trusts sizes, indices and divisors. These checks turn what would crash into errors.
+// Stock lowering trusts sizes, indices and divisors. These checks turn what would crash into
+// errors.
 #include "runtime/stock.h"
 
 #include "analysis/loop_read.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
 
-static void require(Builder *builder, int predicate, MlirValue a, MlirValue b, const char *message) {
-  build_assert(builder, BUILD_VALUE(builder, "arith.cmpi", OPERANDS(a, b), RESULT(mlir_type(builder->context, NPU_BOOL)),
-                                    .attributes = {{"predicate", i64_attribute(builder->context, predicate)}}), message);
+static void require(Builder *builder, int predicate, MlirValue a, MlirValue b,
+                    const char *message) {
+  build_assert(
+      builder,
+      BUILD_VALUE(builder, "arith.cmpi", OPERANDS(a, b),
+                  RESULT(mlir_type(builder->context, NPU_BOOL)),
+                  .attributes = {{"predicate", i64_attribute(builder->context, predicate)}}),
+      message);
 }
 
 static bool check_linalg_sizes(Sizes *sizes, MlirOperation op) {
-  MlirAttribute maps = glue_first_destination(op) < 0 ? mlirAttributeGetNull() : mlirLinalgGetIndexingMapsAttribute(op);
+  MlirAttribute maps = glue_first_destination(op) < 0 ? mlirAttributeGetNull()
+                                                      : mlirLinalgGetIndexingMapsAttribute(op);
   Map first = {0};
   for (int i = 0; maps.ptr && i < operand_count(op); i++) {
     MlirAffineMap map = mlirAffineMapAttrGetValue(mlirArrayAttrGetElement(maps, i));
@@ -31,15 +38,22 @@ static bool check_linalg_sizes(Sizes *sizes, MlirOperation op) {
 static void check_operands(Sizes *sizes, MlirOperation op) {
   Builder builder = builder_before(op);
   Opcode code = op_in(op, "arith.") ? opcode_named(ref(op_name(op))) : NO_OPCODE;
-  bool divides = (code != NO_OPCODE && SCALAR_OPS[code].kind == KIND_DIVISION) || op_in(op, "arith.floordiv") || op_in(op, "arith.ceildiv");
+  bool divides = (code != NO_OPCODE && SCALAR_OPS[code].kind == KIND_DIVISION) ||
+                 op_in(op, "arith.floordiv") || op_in(op, "arith.ceildiv");
   Bits bits = 0;
-  if (divides && !is_shaped(operand(op, 1)) && type_of(operand(op, 1)) != NPU_NO_TYPE && (!constant_bits(operand(op, 1), &bits) || !bits))
-    require(&builder, CMPI_NE, operand(op, 1), build_constant(&builder, type_of(operand(op, 1)), 0), DIVISION_BY_ZERO);
+  if (divides && !is_shaped(operand(op, 1)) && type_of(operand(op, 1)) != NPU_NO_TYPE &&
+      (!constant_bits(operand(op, 1), &bits) || !bits))
+    require(&builder, CMPI_NE, operand(op, 1), build_constant(&builder, type_of(operand(op, 1)), 0),
+            DIVISION_BY_ZERO);
   int tensor = op_is(op, "tensor.extract") ? 0 : op_is(op, "tensor.insert") ? 1 : -1;
   for (int i = tensor + 1; tensor >= 0 && i < operand_count(op); i++)
-    require(&builder, CMPI_ULT, operand(op, i), size_value(sizes, &builder, size_of(sizes, operand(op, tensor), i - tensor - 1)), "index out of range");
-  for (int i = 0; (op_is(op, "npu.alloc") || op_is(op, "tensor.empty")) && i < operand_count(op); i++)
-    require(&builder, CMPI_SGE, operand(op, i), build_index(&builder, 0), "cannot allocate a tensor with a negative size");
+    require(&builder, CMPI_ULT, operand(op, i),
+            size_value(sizes, &builder, size_of(sizes, operand(op, tensor), i - tensor - 1)),
+            "index out of range");
+  for (int i = 0; (op_is(op, "npu.alloc") || op_is(op, "tensor.empty")) && i < operand_count(op);
+       i++)
+    require(&builder, CMPI_SGE, operand(op, i), build_index(&builder, 0),
+            "cannot allocate a tensor with a negative size");
 }
 
 // The CPU back end checks the bodies that it takes.

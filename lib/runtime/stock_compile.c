@@ -23,9 +23,12 @@ static bool isolate_entry(MlirOperation module, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(module);
   FOR_OPS (op, first_block(module))
     if (op.ptr != function.ptr && (op_is(op, "func.func") || op_is(op, "ml_program.global")))
-      mlirOperationSetAttributeByName(op, ref("sym_visibility"), string_attribute(context, "private"));
-  if (mlirLogicalResultIsFailure(mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module)))
-    return fail(location_of(function), "cannot run a module that holds unregistered ops with regions");
+      mlirOperationSetAttributeByName(op, ref("sym_visibility"),
+                                      string_attribute(context, "private"));
+  if (mlirLogicalResultIsFailure(
+          mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module)))
+    return fail(location_of(function),
+                "cannot run a module that holds unregistered ops with regions");
   mlirOperationSetAttributeByName(function, ref("sym_name"), string_attribute(context, ENTRY_NAME));
   mlirOperationRemoveAttributeByName(function, ref("sym_visibility"));
   mlirOperationSetAttributeByName(function, ref("llvm.emit_c_interface"), mlirUnitAttrGet(context));
@@ -36,11 +39,14 @@ static bool isolate_entry(MlirOperation module, MlirOperation function) {
 static void protect_arguments(Arena *arena, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(function);
   MlirBlock block = first_block(function);
-  MlirNamedAttribute constant = {mlirIdentifierGet(context, ref("bufferization.writable")), mlirBoolAttrGet(context, false)};
+  MlirNamedAttribute constant = {mlirIdentifierGet(context, ref("bufferization.writable")),
+                                 mlirBoolAttrGet(context, false)};
   VEC(MlirAttribute) attributes = {0};
   for (int i = 0; i < mlirBlockGetNumArguments(block); i++)
-    PUSH(arena, attributes, mlirDictionaryAttrGet(context, is_tensor(mlirBlockGetArgument(block, i)), &constant));
-  mlirOperationSetAttributeByName(function, ref("arg_attrs"), mlirArrayAttrGet(context, attributes.count, attributes.items));
+    PUSH(arena, attributes,
+         mlirDictionaryAttrGet(context, is_tensor(mlirBlockGetArgument(block, i)), &constant));
+  mlirOperationSetAttributeByName(function, ref("arg_attrs"),
+                                  mlirArrayAttrGet(context, attributes.count, attributes.items));
 }
 
 // Upstream refuses to free buffers around unstructured loops or beside the user's own frees. They
@@ -56,24 +62,31 @@ static bool can_deallocate(Arena *arena, MlirOperation module) {
 static bool all_functions_defined(MlirOperation module) {
   FOR_OPS (op, first_block(module))
     if (op_is(op, "func.func") && !first_block(op).ptr)
-      return fail(location_of(op), "cannot run a call to '%s', which has no body", symbol_name(op).data);
+      return fail(location_of(op), "cannot run a call to '%s', which has no body",
+                  symbol_name(op).data);
   return true;
 }
 
-static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function, NpuLowering lowering) {
+static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function,
+                  NpuLowering lowering) {
   Arena scratch = {0};
-  bool ok = isolate_entry(module, function) && run_pipeline(module, "symbol-dce") && all_functions_defined(module) &&
+  bool ok = isolate_entry(module, function) && run_pipeline(module, "symbol-dce") &&
+            all_functions_defined(module) &&
             (lowering == NPU_KERNELS || run_pipeline(module, "npu-lower-to-upstream")) &&
-            (lowering != NPU_STOCK_FUSED || run_pipeline(module, FUSE)) && add_runtime_checks(module, lowering == NPU_KERNELS);
+            (lowering != NPU_STOCK_FUSED || run_pipeline(module, FUSE)) &&
+            add_runtime_checks(module, lowering == NPU_KERNELS);
   if (ok)
     protect_arguments(&scratch, function);
-  ok = ok && run_pipeline(module, BUFFERIZE) && (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
-       add_callbacks(arena, program, module, lowering == NPU_KERNELS) && run_pipeline(module, TO_LLVM);
+  ok = ok && run_pipeline(module, BUFFERIZE) &&
+       (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
+       add_callbacks(arena, program, module, lowering == NPU_KERNELS) &&
+       run_pipeline(module, TO_LLVM);
   arena_free(&scratch);
   return ok;
 }
 
-StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function, NpuLowering lowering) {
+StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function,
+                            NpuLowering lowering) {
   StockProgram *program = NEW(arena, StockProgram, 1);
   MlirLocation location = location_of(function);
   program->uses_pool = lowering == NPU_KERNELS;
@@ -83,7 +96,8 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
   program->engine = mlirExecutionEngineCreate(module, 3, 0, NULL, false, true);
   if (program->engine.ptr) {
     stock_register_callbacks(program->engine);
-    program->entry = (void (*)(void **))mlirExecutionEngineLookupPacked(program->engine, ref("_mlir_ciface_" ENTRY_NAME));
+    program->entry = (void (*)(void **))mlirExecutionEngineLookupPacked(
+        program->engine, ref("_mlir_ciface_" ENTRY_NAME));
   }
   if (program->entry)
     return program;

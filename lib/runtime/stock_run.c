@@ -30,7 +30,9 @@ static _Noreturn void leave(const char *where, const char *error) {
 
 static void *allocate(size_t bytes) {
   size_t total = bytes + sizeof(Allocation);
-  Allocation *block = bytes > PTRDIFF_MAX / 2 ? NULL : current->program->uses_pool ? memory_allocate(total) : memory_allocate_plainly(total);
+  Allocation *block = bytes > PTRDIFF_MAX / 2       ? NULL
+                      : current->program->uses_pool ? memory_allocate(total)
+                                                    : memory_allocate_plainly(total);
   if (!block)
     leave("", "out of memory");
   *block = (Allocation){current->live.next, &current->live};
@@ -102,16 +104,22 @@ static void copy_memref(int64_t bytes, const UnrankedMemRef *from, const Unranke
 }
 
 // GCC 12's runtime lacks these. A bf16 is returned in the low half of a vector register.
-static float double_to_bf16(double value) { return (float)bits_to_double(NPU_F32, bits_of_double(NPU_BF16, value)); }
+static float double_to_bf16(double value) {
+  return (float)bits_to_double(NPU_F32, bits_of_double(NPU_BF16, value));
+}
 static float float_to_bf16(float value) { return double_to_bf16(value); }
 
 void stock_register_callbacks(MlirExecutionEngine engine) {
   static const struct {
     const char *name;
     void *function;
-  } callbacks[] = {{"_mlir_memref_to_llvm_alloc", (void *)allocate}, {"_mlir_memref_to_llvm_free", (void *)deallocate},
-                   {"memrefCopy", (void *)copy_memref}, {"__truncsfbf2", (void *)float_to_bf16}, {"__truncdfbf2", (void *)double_to_bf16},
-                   {LAUNCH_CALLBACK, (void *)launch}, {CHECK_CALLBACK, (void *)check}};
+  } callbacks[] = {{"_mlir_memref_to_llvm_alloc", (void *)allocate},
+                   {"_mlir_memref_to_llvm_free", (void *)deallocate},
+                   {"memrefCopy", (void *)copy_memref},
+                   {"__truncsfbf2", (void *)float_to_bf16},
+                   {"__truncdfbf2", (void *)double_to_bf16},
+                   {LAUNCH_CALLBACK, (void *)launch},
+                   {CHECK_CALLBACK, (void *)check}};
   for (int i = 0; i < COUNT(callbacks); i++)
     mlirExecutionEngineRegisterSymbol(engine, ref(callbacks[i].name), callbacks[i].function);
 }
@@ -121,7 +129,8 @@ typedef struct {
   void *address; // Of `words`.
 } Descriptor;
 
-static void *pass_argument(const NpuParameter *parameter, const NpuTensor *given, Descriptor *descriptor) {
+static void *pass_argument(const NpuParameter *parameter, const NpuTensor *given,
+                           Descriptor *descriptor) {
   if (parameter->rank < 0)
     return given->data;
   NpuTensor tensor;
@@ -131,7 +140,8 @@ static void *pass_argument(const NpuParameter *parameter, const NpuTensor *given
     tensor_copy(&tensor, given);
   }
   int64_t offset = parameter->offset == DYNAMIC ? 0 : parameter->offset;
-  descriptor->words[0] = descriptor->words[1] = (intptr_t)tensor.data - offset * TYPES[tensor.type].bytes;
+  descriptor->words[0] = descriptor->words[1] =
+      (intptr_t)tensor.data - offset * TYPES[tensor.type].bytes;
   descriptor->words[2] = offset;
   if (!parameter->isMemRef)
     tensor_lay_out(&tensor, NULL);
@@ -180,7 +190,8 @@ static void read_results(const NpuSignature *signature, char *packed, NpuTensor 
   }
 }
 
-static void invoke(const StockProgram *program, const NpuSignature *signature, const NpuTensor *arguments, NpuTensor *results) {
+static void invoke(const StockProgram *program, const NpuSignature *signature,
+                   const NpuTensor *arguments, NpuTensor *results) {
   Descriptor descriptors[signature->argumentCount + 1], packed[signature->resultCount + 1];
   void *slots[signature->argumentCount + 2], *packed_address = packed;
   bool returns_scalar = signature->resultCount == 1 && signature->results[0].rank < 0;
@@ -196,7 +207,8 @@ static void invoke(const StockProgram *program, const NpuSignature *signature, c
     results[i].owner = unlink_block(results[i].owner);
 }
 
-bool stock_run(const StockProgram *program, const NpuSignature *signature, const NpuTensor *arguments, NpuTensor *results, char **message) {
+bool stock_run(const StockProgram *program, const NpuSignature *signature,
+               const NpuTensor *arguments, NpuTensor *results, char **message) {
   static _Thread_local Call call;
   call.program = program;
   call.error = NULL;

@@ -31,7 +31,8 @@ static void scalar_fallback(int op, int type, void *a, const void *b, int count)
       }
     }
     char *at = (char *)a + (size_t)i * bytes;
-    Bits operands[3] = {bits_load(type, at), bits_load(type, (const char *)b + (size_t)i * bytes)}, answer;
+    Bits operands[3] = {bits_load(type, at), bits_load(type, (const char *)b + (size_t)i * bytes)},
+         answer;
     evaluate((Operation){op, type, type}, operands, &answer);
     bits_store(type, at, answer);
   }
@@ -147,7 +148,9 @@ static void stage_counter(int64_t *to, Block from, int64_t rows, int64_t columns
 }
 
 // A counter's value is kept as an address, so this cannot be pointer arithmetic.
-static char *offset_by(const char *data, int64_t bytes) { return (char *)((uintptr_t)data + (uintptr_t)bytes); }
+static char *offset_by(const char *data, int64_t bytes) {
+  return (char *)((uintptr_t)data + (uintptr_t)bytes);
+}
 
 typedef struct {
   const LoopNest *nest;
@@ -169,31 +172,40 @@ static void run_tile(Worker *worker, const Pass *pass, char *const *origin, Tile
   char *buffer = worker->staging;
   for (int s = 0; s < count; s++) {
     int64_t bytes = staged_bytes(nest, s);
-    Block home = homes[s] = (Block){offset_by(origin[s], tile.row * nest->steps[1][s] + tile.column * nest->steps[0][s]), nest->steps[1][s], nest->steps[0][s]};
+    Block home = homes[s] = (Block){
+        offset_by(origin[s], tile.row * nest->steps[1][s] + tile.column * nest->steps[0][s]),
+        nest->steps[1][s], nest->steps[0][s]};
     streams[s] = (Stream){home.data, home.row_step};
     if (!pass->staged[s])
       continue;
-    bool is_one_run = pass->is_flat && padded == elements && nest->bytes[s] && home.column_step == bytes && home.row_step == tile.columns * bytes;
+    bool is_one_run = pass->is_flat && padded == elements && nest->bytes[s] &&
+                      home.column_step == bytes && home.row_step == tile.columns * bytes;
     if (!is_one_run)
       streams[s] = (Stream){buffer, tile.columns * bytes};
     if (!is_one_run && !is_output(nest->kernel, s)) {
       if (!nest->bytes[s])
         stage_counter((int64_t *)buffer, home, tile.rows, tile.columns);
       else if (!tile.repeats || home.row_step)
-        block_copy((Block){buffer, tile.columns * bytes, bytes}, home, tile.rows, tile.columns, (int)bytes);
+        block_copy((Block){buffer, tile.columns * bytes, bytes}, home, tile.rows, tile.columns,
+                   (int)bytes);
       // Spare lanes repeat a real element, so that they raise no fault of their own.
       if (pass->is_flat && padded > elements)
-        block_copy((Block){buffer + elements * bytes, 0, bytes}, (Block){buffer + (elements - 1) * bytes, 0, 0}, 1, padded - elements, (int)bytes);
+        block_copy((Block){buffer + elements * bytes, 0, bytes},
+                   (Block){buffer + (elements - 1) * bytes, 0, 0}, 1, padded - elements,
+                   (int)bytes);
     }
     buffer += buffer_bytes(nest, pass, s);
   }
-  worker->faults |= pass->function(streams, pass->is_flat ? padded : tile.columns, pass->is_flat ? 1 : tile.rows, scalar_fallback);
+  worker->faults |= pass->function(streams, pass->is_flat ? padded : tile.columns,
+                                   pass->is_flat ? 1 : tile.rows, scalar_fallback);
   for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count; s++)
     if (streams[s].data != homes[s].data)
-      block_copy(homes[s], (Block){streams[s].data, streams[s].row_step, nest->bytes[s]}, tile.rows, tile.columns, nest->bytes[s]);
+      block_copy(homes[s], (Block){streams[s].data, streams[s].row_step, nest->bytes[s]}, tile.rows,
+                 tile.columns, nest->bytes[s]);
 }
 
-static void run_block(Worker *worker, const Pass *pass, char *const *origin, int64_t first, int64_t end, int64_t rows) {
+static void run_block(Worker *worker, const Pass *pass, char *const *origin, int64_t first,
+                      int64_t end, int64_t rows) {
   if (!pass->staging_bytes) {
     run_tile(worker, pass, origin, (Tile){0, first, rows, end - first});
     return;
@@ -202,13 +214,16 @@ static void run_block(Worker *worker, const Pass *pass, char *const *origin, int
   for (int64_t row = 0; row < rows; row += pass->tile_rows)
     for (int64_t next = first; next < end; next += pass->tile_columns) {
       int64_t column = min64(next, end - shortest);
-      run_tile(worker, pass, origin, (Tile){row, column, min64(pass->tile_rows, rows - row), min64(pass->tile_columns, end - column),
-                                            row > 0 && end - first <= pass->tile_columns});
+      run_tile(worker, pass, origin,
+               (Tile){row, column, min64(pass->tile_rows, rows - row),
+                      min64(pass->tile_columns, end - column),
+                      row > 0 && end - first <= pass->tile_columns});
     }
 }
 
 // Rows are numbered through all the outer loops.
-static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t end, int64_t first_row, int64_t end_row) {
+static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t end,
+                     int64_t first_row, int64_t end_row) {
   const LoopNest *nest = worker->nest;
   char *origin[nest->kernel->stream_count];
   for (int64_t row = first_row, rows; row < end_row && first < end; row += rows) {
@@ -224,14 +239,17 @@ static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t en
 
 static int run_share(const LoopNest *nest, const Pass *pass, int64_t rows, int share, int shares) {
   _Alignas(LINE) char local[STAGING_BYTES + STAGING_BYTES / 2];
-  Worker worker = {nest, pass->staging_bytes <= sizeof local ? local : aligned_alloc(LINE, pass->staging_bytes), 0};
+  Worker worker = {
+      nest, pass->staging_bytes <= sizeof local ? local : aligned_alloc(LINE, pass->staging_bytes),
+      0};
   if (!worker.staging)
     return SWEEP_FAILED;
   int64_t first = pass->first, end = first + pass->columns, units = pass->columns / MAX_LANES;
   if (shares == 1)
     run_rows(&worker, pass, first, end, 0, rows);
   else if (rows < 8 * (int64_t)shares && rows % shares && units >= shares)
-    run_rows(&worker, pass, first + units * share / shares * MAX_LANES, share + 1 == shares ? end : first + units * (share + 1) / shares * MAX_LANES, 0, rows);
+    run_rows(&worker, pass, first + units * share / shares * MAX_LANES,
+             share + 1 == shares ? end : first + units * (share + 1) / shares * MAX_LANES, 0, rows);
   else
     run_rows(&worker, pass, first, end, rows * share / shares, rows * (share + 1) / shares);
   if (worker.staging != local)
@@ -242,7 +260,9 @@ static int run_share(const LoopNest *nest, const Pass *pass, int64_t rows, int s
 // OpenMP's threads do not survive a fork, and waiting for them would never end.
 static atomic_bool is_forked;
 static void note_fork(void) { is_forked = true; }
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(NULL, NULL, note_fork);
+}
 
 static int run_pass(const LoopNest *nest, int64_t first, int64_t columns, bool bypasses) {
   Pass pass;
@@ -269,5 +289,6 @@ int sweep(const LoopNest *nest) {
   int64_t columns = nest->sizes[0], lanes = nest->kernel->lanes;
   bool bypasses = columns >= 4 * (int64_t)MAX_LANES && can_bypass_cache(nest);
   int64_t rest = columns > lanes && (nest->in_place || bypasses) ? columns % lanes : 0;
-  return run_pass(nest, 0, columns - rest, bypasses) | (rest ? run_pass(nest, columns - rest, rest, false) : 0);
+  return run_pass(nest, 0, columns - rest, bypasses) |
+         (rest ? run_pass(nest, columns - rest, rest, false) : 0);
 }

@@ -2,19 +2,19 @@
 #ifndef NPU_RUNTIME_SWEEP_H
 #define NPU_RUNTIME_SWEEP_H
 
-#include "runtime/cpu_launch.h"
 #include "analysis/fit.h"
+#include "runtime/cpu_launch.h"
 
 enum { MAX_STREAMS = MAX_KERNEL_NODES + MAX_KERNEL_ARGUMENTS, SWEEP_FAILED = 4 };
 
 typedef struct {
   CpuKernel *kernel;
-  int rank;                    // At least 2: columns, rows, and then outer loops.
+  int rank; // At least 2: columns, rows, and then outer loops.
   int64_t sizes[NPU_MAX_RANK];
-  char **data;                 // For each stream.
+  char **data;                  // For each stream.
   int64_t *steps[NPU_MAX_RANK]; // For each loop and stream, in bytes; a counter's are in units.
-  uint8_t *bytes;              // Of an element of each stream; 0 for a counter.
-  bool in_place;               // An output is also an input, so no element may be computed twice.
+  uint8_t *bytes;               // Of an element of each stream; 0 for a counter.
+  bool in_place;                // An output is also an input, so no element may be computed twice.
 } LoopNest;
 
 // Returns the kernel's faults, or SWEEP_FAILED.

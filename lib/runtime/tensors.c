@@ -52,16 +52,20 @@ Span tensor_span(const NpuTensor *tensor) {
   return (Span){(const char *)tensor->data + below, (const char *)tensor->data + above};
 }
 
-static void copy_dims(const NpuTensor *to, const NpuTensor *from, int dim, char *to_data, char *from_data) {
+static void copy_dims(const NpuTensor *to, const NpuTensor *from, int dim, char *to_data,
+                      char *from_data) {
   int bytes = TYPES[to->type].bytes, left = to->rank - dim, last = to->rank - 1;
   if (left <= 2) {
-    block_copy((Block){to_data, left == 2 ? to->strides[dim] * bytes : 0, left ? to->strides[last] * bytes : 0},
-               (Block){from_data, left == 2 ? from->strides[dim] * bytes : 0, left ? from->strides[last] * bytes : 0},
+    block_copy((Block){to_data, left == 2 ? to->strides[dim] * bytes : 0,
+                       left ? to->strides[last] * bytes : 0},
+               (Block){from_data, left == 2 ? from->strides[dim] * bytes : 0,
+                       left ? from->strides[last] * bytes : 0},
                left == 2 ? to->sizes[dim] : 1, left ? to->sizes[last] : 1, bytes);
     return;
   }
   for (int64_t i = 0; i < to->sizes[dim]; i++)
-    copy_dims(to, from, dim + 1, to_data + i * to->strides[dim] * bytes, from_data + i * from->strides[dim] * bytes);
+    copy_dims(to, from, dim + 1, to_data + i * to->strides[dim] * bytes,
+              from_data + i * from->strides[dim] * bytes);
 }
 
 void tensor_copy(const NpuTensor *to, const NpuTensor *from) {

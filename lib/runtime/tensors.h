@@ -26,7 +26,9 @@ typedef struct {
 } Span;
 
 Span tensor_span(const NpuTensor *tensor);
-static inline bool spans_overlap(Span a, Span b) { return a.start < b.end && b.start < a.end && a.start != a.end && b.start != b.end; }
+static inline bool spans_overlap(Span a, Span b) {
+  return a.start < b.end && b.start < a.end && a.start != a.end && b.start != b.end;
+}
 
 // Both have one type and shape, and do not overlap.
 void tensor_copy(const NpuTensor *to, const NpuTensor *from);

@@ -31,14 +31,15 @@ void *arena_grow(Arena *arena, const void *items, int count, int *capacity, size
   do {                                                                                             \
     __typeof__(*(vec).items) pushed = (__VA_ARGS__);                                               \
     if ((vec).count == (vec).capacity)                                                             \
-      (vec).items = (__typeof__((vec).items))arena_grow(arena, (const void *)(vec).items,          \
-                                                        (vec).count, &(vec).capacity,              \
-                                                        sizeof(__typeof__(pushed)));               \
+      (vec).items =                                                                                \
+          (__typeof__((vec).items))arena_grow(arena, (const void *)(vec).items, (vec).count,       \
+                                              &(vec).capacity, sizeof(__typeof__(pushed)));        \
     (vec).items[(vec).count++] = pushed;                                                           \
   } while (0)
 
 #define FOR_EACH(item, vec)                                                                        \
-  for (__typeof__(*(vec).items) *item = (vec).items; item && item < (vec).items + (vec).count; item++)
+  for (__typeof__(*(vec).items) *item = (vec).items; item && item < (vec).items + (vec).count;     \
+       item++)
 
 typedef VEC(int) Ints;
 

@@ -40,9 +40,9 @@ MlirOperation build_op(Builder *builder, const OpSpec *spec);
 #define BUILD_VALUE(builder, ...) result(BUILD(builder, __VA_ARGS__), 0)
 
 #define SEGMENTS(builder, ...)                                                                     \
-  {"operandSegmentSizes", mlirDenseI32ArrayGet((builder)->context,                                 \
-                                               COUNT(((int32_t[]){__VA_ARGS__})),                  \
-                                               (int32_t[]){__VA_ARGS__})}
+  {"operandSegmentSizes",                                                                          \
+   mlirDenseI32ArrayGet((builder)->context, COUNT(((int32_t[]){__VA_ARGS__})),                     \
+                        (int32_t[]){__VA_ARGS__})}
 
 MlirAttribute i64_attribute(MlirContext context, int64_t value);
 MlirAttribute string_attribute(MlirContext context, const char *value);

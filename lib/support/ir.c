@@ -72,7 +72,8 @@ MlirType strided_memref_type(MlirContext context, int rank, const int64_t *shape
   for (int dim = 0; dim < rank; dim++)
     strides[dim] = DYNAMIC;
   return mlirMemRefTypeGet(mlir_type(context, element), rank, shape,
-                           mlirStridedLayoutAttrGet(context, DYNAMIC, rank, strides), mlirAttributeGetNull());
+                           mlirStridedLayoutAttrGet(context, DYNAMIC, rank, strides),
+                           mlirAttributeGetNull());
 }
 
 MlirType with_element_type(MlirType tensor, NpuType element) {

@@ -27,8 +27,9 @@ Opcode opcode_named(MlirStringRef name) {
 unsigned predicate_outcomes(Opcode op, int predicate) {
   enum { E = WHEN_EQUAL, G = WHEN_GREATER, L = WHEN_LESS, U = WHEN_UNORDERED };
   static const uint8_t integers[] = {E, L | G, L, L | E, G, G | E, L, L | E, G, G | E};
-  static const uint8_t floats[] = {0,     E,     G,         G | E, L,         L | E,     L | G, L | G | E,
-                                   U | E, U | G, U | G | E, U | L, U | L | E, U | L | G, U,     U | L | G | E};
+  static const uint8_t floats[] = {0,         E,         G,     G | E,        L,         L | E,
+                                   L | G,     L | G | E, U | E, U | G,        U | G | E, U | L,
+                                   U | L | E, U | L | G, U,     U | L | G | E};
   return op == OP_CMPI ? integers[predicate] : floats[predicate];
 }
 
@@ -175,6 +176,7 @@ bool evaluate(Operation operation, const Bits operands[3], Bits *result) {
                                                     bits_to_double(type, operands[1]),
                                                     bits_to_double(type, operands[2])));
   else
-    *result = bits_of_integer(type, (int64_t)integer_arithmetic(operation, operands[0], operands[1]));
+    *result =
+        bits_of_integer(type, (int64_t)integer_arithmetic(operation, operands[0], operands[1]));
   return true;
 }

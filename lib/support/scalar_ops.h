@@ -35,7 +35,18 @@ extern const ScalarOp SCALAR_OPS[NO_OPCODE];
 Opcode opcode_named(MlirStringRef name);
 
 // arith's numbers for its predicates.
-enum { CMPI_EQ, CMPI_NE, CMPI_SLT, CMPI_SLE, CMPI_SGT, CMPI_SGE, CMPI_ULT, CMPI_ULE, CMPI_UGT, CMPI_UGE };
+enum {
+  CMPI_EQ,
+  CMPI_NE,
+  CMPI_SLT,
+  CMPI_SLE,
+  CMPI_SGT,
+  CMPI_SGE,
+  CMPI_ULT,
+  CMPI_ULE,
+  CMPI_UGT,
+  CMPI_UGE
+};
 enum { CMPF_OEQ = 1, CMPF_OGT, CMPF_OGE, CMPF_OLT, CMPF_OLE, CMPF_ONE, CMPF_ORD };
 enum { CMPF_UEQ = 8, CMPF_UGT, CMPF_UGE, CMPF_ULT, CMPF_ULE, CMPF_UNE, CMPF_UNO, CMPF_TRUE };
 

@@ -52,7 +52,8 @@ void text_print_real(Text *text, double value, bool is_f32) {
   }
   freelocale(uselocale(previous));
   int mantissa = (int)strcspn(digits, "e");
-  text_print(text, "%.*s%s%s", mantissa, digits, strchr(digits, '.') ? "" : ".0", digits + mantissa);
+  text_print(text, "%.*s%s%s", mantissa, digits, strchr(digits, '.') ? "" : ".0",
+             digits + mantissa);
 }
 
 void text_quote(Text *text, MlirStringRef string) {

@@ -48,7 +48,8 @@ static MlirNamedAttribute named(MlirContext context, const char *name, MlirAttri
 
 static MlirAttribute read_name(const Setting *setting, const char **name) {
   const char *text = setting->words.items[0].text;
-  size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.- ");
+  size_t length =
+      strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.- ");
   if (!length || text[length] || length > 64)
     return NO_ATTRIBUTE(fail(setting->key.location,
                              "'%s' must be 1 to 64 letters, digits, spaces, '_', '.' or '-'",
@@ -103,7 +104,8 @@ static MlirAttribute read_ops(const Setting *setting, TypeSet *lacks) {
   FOR_EACH (child, setting->children) {
     Opcode op = opcode_in_any_case(child->key.text);
     if (op == NO_OPCODE || seen[op])
-      return NO_ATTRIBUTE(fail(child->key.location, op == NO_OPCODE ? "unknown scalar op '%s'" : "duplicate key '%s'",
+      return NO_ATTRIBUTE(fail(child->key.location,
+                               op == NO_OPCODE ? "unknown scalar op '%s'" : "duplicate key '%s'",
                                child->key.text));
     seen[op] = true;
     MlirAttribute types = mlirAttributeGetNull();
@@ -122,7 +124,7 @@ static MlirAttribute read_ops(const Setting *setting, TypeSet *lacks) {
 
 static MlirAttribute read_field(const Setting *setting, const Field *field, Target *target) {
   void *member = (char *)target + field->offset;
-  unsigned form = field->kind == OP_MAPPING ? FORM_MAPPING
+  unsigned form = field->kind == OP_MAPPING  ? FORM_MAPPING
                   : field->kind == TYPE_LIST ? FORM_LIST
                                              : FORM_WORD;
   if (!expect_form(setting, form))

@@ -59,7 +59,8 @@ static bool read_value(Reader *reader, Setting *setting, int depth) {
   if (reader->event == YAML_SEQUENCE_START_EVENT)
     return read_list(reader, setting);
   if (depth == MAX_NESTING)
-    return fail(reader->word.location, "mappings nest at most %d deep in a target file", MAX_NESTING);
+    return fail(reader->word.location, "mappings nest at most %d deep in a target file",
+                MAX_NESTING);
   setting->form = FORM_MAPPING;
   while (advance(reader)) {
     if (reader->event == YAML_MAPPING_END_EVENT)

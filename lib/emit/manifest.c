@@ -1,0 +1,6 @@
+#include "emit/emit.h"
+
+bool emit_manifest(const DeviceModule *module, Text *text) {
+  (void)text;
+  return fail(module->location, "this exporter is not written yet");
+}
