@@ -1,0 +1,14 @@
+# Huawei Ascend 950 (A5), the 56-core part. docs/ascend.md says how far this profile is verified.
+name: ascend-a5
+# The chip's name, cores, local memory and alignment are from NPUTargetSpec.td in AscendNPU-IR.
+chip: Ascend950PR_9579
+cores: 56
+local_memory: 253952
+alignment: 32
+# test/python/test_ascend.py gives bishengir-compile each op on each of these types.
+element_types: [i1, i8, i16, i32, i64, ui8, f16, bf16, f32]
+scalar_types: [i32, i64, f32]
+# The runtime's coreDim is 16 bits wide (triton-ascend's migration guide).
+max_blocks: 65535
+# Our own bound: not confirmed against a vendor's source.
+max_arguments: 128
