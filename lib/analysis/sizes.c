@@ -147,7 +147,7 @@ static const void *prologue_key(MlirValue value) {
   return op.ptr ? op.ptr : block_of(value).ptr;
 }
 
-static bool is_size_check(MlirOperation op) {
+bool is_size_check(MlirOperation op) {
   if (op_is(op, "cf.assert"))
     op = definition(operand(op, 0));
   return op_is(op, "arith.cmpi") && integer_attribute(op, "predicate") == CMPI_EQ &&

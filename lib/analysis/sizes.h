@@ -30,6 +30,8 @@ Size size_of(Sizes *sizes, MlirValue value, int dim);
 Size listed_size(Sizes *sizes, MlirOperation op, const char *list, int first_operand, int position);
 MlirValue size_value(Sizes *sizes, Builder *builder, Size size);
 
+// A comparison of two sizes for equality, or an assertion of one.
+bool is_size_check(MlirOperation op);
 // Call on each op in order. Points users of `tensor.dim` at the traced size, and notes checks.
 void sizes_visit(Sizes *sizes, MlirOperation op);
 // Makes the host check, before `op`, that two sizes are equal. Fails if they never are.

@@ -108,6 +108,8 @@ bool verify_launch(MlirOperation op) {
   for (int i = glue_first_destination(op); i < operand_count(op); i++) {
     if (!is_tensor(operand(op, i)))
       continue;
+    if (i != glue_first_destination(op) + results)
+      return FAIL(op, "must list its tensor destinations before its memrefs");
     if (results == result_count(op) ||
         !mlirTypeEqual(mlirValueGetType(operand(op, i)), mlirValueGetType(result(op, results++))))
       return FAIL(op, "must have a result of the same type for each tensor destination");

@@ -9,16 +9,22 @@
 #include "passes/passes.h"
 
 // Asks an op how large its result is, so that the size no longer waits for that result.
+// Checks keep the `tensor.dim`: it is how a later pass knows that they were made.
 static bool reify_size(Sizes *sizes, MlirOperation op) {
-  if (!op_is(op, "tensor.dim") || !mlirValueGetFirstUse(result(op, 0)).ptr)
+  if (!op_is(op, "tensor.dim"))
     return false;
+  VEC(MlirOpOperand) uses = {0};
+  FOR_USES (use, result(op, 0))
+    if (!is_size_check(user(use)))
+      PUSH(sizes->arena, uses, use);
   Size size = size_of(sizes, result(op, 0), -1);
-  if (size.constant != DYNAMIC || size.dim < 0 || !definition(size.value).ptr)
+  if (!uses.count || size.constant != DYNAMIC || size.dim < 0 || !definition(size.value).ptr)
     return false;
   MlirValue computed = glue_reify_size(size.value, size.dim);
   if (!computed.ptr || sizes_equal(size_of(sizes, computed, -1), size))
     return false;
-  mlirValueReplaceAllUsesOfWith(result(op, 0), computed);
+  FOR_EACH (use, uses)
+    mlirOperationSetOperand(user(*use), mlirOpOperandGetOperandNumber(*use), computed);
   return true;
 }
 

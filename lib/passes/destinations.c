@@ -239,6 +239,16 @@ static void plan_reuse(Planner *planner, const Step *step) {
     note_deaths(planner, step);
 }
 
+// MLIR ties the n-th result to the n-th destination.
+static void put_tensors_first(Job *job, Loop *loop) {
+  Accesses sorted = {0};
+  for (int memrefs = 0; memrefs <= 1; memrefs++)
+    FOR_EACH (output, loop->outputs)
+      if (is_memref(output->value) == memrefs)
+        PUSH(&job->arena, sorted, *output);
+  loop->outputs = sorted;
+}
+
 void choose_destinations(Job *job) {
   Planner planner = {.job = job};
   bool has_stores = false;
@@ -248,6 +258,9 @@ void choose_destinations(Job *job) {
   }
   if (has_stores)
     plan_stores(&planner);
-  FOR_EACH (step, job->steps)
+  FOR_EACH (step, job->steps) {
     plan_reuse(&planner, step);
+    if (has_stores && step->loop)
+      put_tensors_first(job, step->loop);
+  }
 }
