@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(npu-mlir VERSION 0.1.0 LANGUAGES C CXX)
 
 option(NPU_STATIC_MLIR "Link MLIR and LLVM into libNPU and hide their symbols, as the wheel does" OFF)
+option(NPU_PYTHON "Build the Python extension" OFF)
 option(NPU_SANITIZE "Build the C code with ASan and UBSan" OFF)
 option(NPU_WERROR "Treat warnings as errors" OFF)
 
@@ -66,3 +67,7 @@ foreach(tool npu-opt npu-run npu-translate npu-lsp-server)
   add_executable(${tool} tools/${tool}.c)
   target_link_libraries(${tool} PRIVATE NPU)
 endforeach()
+
+if(NPU_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -44,6 +44,7 @@ typedef struct {
 typedef struct {
   int argumentCount, resultCount;
   const NpuParameter *arguments, *results;
+  bool needsStockLowering; // It has control flow or ops that are not ours, so only a CPU runs it.
 } NpuSignature;
 
 NPU_API const NpuSignature *npuSignature(const NpuProgram *program);

@@ -67,10 +67,14 @@ static bool allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_
   int64_t bytes = tensor_lay_out(tensor, order);
   if (bytes < 0)
     return STOP(frame, "cannot allocate a tensor: a size is negative, or their product overflows");
-  if (frame->device->allocate
-          ? frame->device->allocate(frame->device->self, tensor, on_host)
-          : (tensor->data = tensor->owner = memory_allocate((size_t)bytes)) != NULL)
+  const NpuDevice *device = frame->device;
+  if (!device->allocate && (tensor->data = tensor->owner = memory_allocate((size_t)bytes)))
     return true;
+  if (device->allocate && device->allocate(device->self, tensor, on_host)) {
+    if (on_host || !device->launch)
+      memory_advise_huge(tensor->data, (size_t)bytes);
+    return true;
+  }
   return STOP(frame, "out of memory for a tensor of %" PRId64 " bytes", bytes);
 }
 

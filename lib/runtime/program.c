@@ -72,6 +72,7 @@ static bool compile(NpuProgram *program, Session *session, const NpuSource *sour
     return false;
   if (lowering == NPU_KERNELS && (program->plan = plan_build(&program->arena, function)))
     return true;
+  program->signature.needsStockLowering = true;
   program->stock = stock_compile(&program->arena, session->module, function, lowering);
   return program->stock != NULL;
 }
@@ -155,6 +156,24 @@ static bool any_written_overlap(const NpuSignature *signature, const NpuTensor *
   return false;
 }
 
+// Into memory from the device's allocator.
+static bool move_results(const NpuSignature *signature, NpuTensor *results,
+                         const NpuDevice *device) {
+  int moved = 0;
+  for (int i = 0; i < signature->resultCount; i++) {
+    NpuTensor own = results[i];
+    if (moved == i && tensor_lay_out(&results[i], NULL) >= 0 &&
+        device->allocate(device->self, &results[i], true)) {
+      tensor_copy(&results[i], &own);
+      moved++;
+    }
+    npuRelease(own.owner);
+  }
+  for (int i = 0; moved < signature->resultCount && i < moved; i++)
+    device->release(device->self, results[i].owner);
+  return moved == signature->resultCount;
+}
+
 NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results,
                  const NpuDevice *device, char **messages) {
   const NpuSignature *signature = &program->signature;
@@ -166,15 +185,19 @@ NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTenso
     *messages = error_message(program->where, "a memref argument overlaps another argument");
     return NPU_OVERLAP;
   }
-  if (program->stock && device) {
-    *messages = error_message(
-        program->where,
-        "this function has ops or control flow that only the built-in CPU device runs");
+  if (program->stock && device && device->launch) {
+    *messages =
+        error_message(program->where, "this function has ops or control flow that only a CPU runs");
     return NPU_FAILED;
   }
   bool ok = program->plan ? plan_run(program->plan, arguments, signature->argumentCount, results,
                                      device, messages)
                           : stock_run(program->stock, signature, arguments, results, messages);
+  if (ok && program->stock && device && device->allocate &&
+      !move_results(signature, results, device)) {
+    *messages = error_message(program->where, "out of memory");
+    return NPU_FAILED;
+  }
   return ok ? NPU_OK : NPU_FAILED;
 }
 

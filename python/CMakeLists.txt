@@ -1,0 +1,19 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+add_library(npu-python MODULE ${sources})
+target_include_directories(npu-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_definitions(npu-python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_link_libraries(npu-python PRIVATE NPU)
+set_target_properties(npu-python PROPERTIES PREFIX "" OUTPUT_NAME _C SUFFIX .abi3.so
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python/npu_mlir")
+
+# With build/python on Python's path, the package runs from the checkout as if it were installed.
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" npu_mlir/*.py)
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/python/npu_mlir")
+foreach(module IN LISTS modules)
+  file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${module}" "${PROJECT_BINARY_DIR}/python/${module}" SYMBOLIC)
+endforeach()
+set(metadata "${PROJECT_BINARY_DIR}/python/npu_mlir-${PROJECT_VERSION}.dist-info")
+file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: npu-mlir\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\nnpu_mlir = npu_mlir._backend:backend\n")

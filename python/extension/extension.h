@@ -1,0 +1,30 @@
+// npu_mlir._C: npu/Program.h for Python, on the stable ABI.
+#ifndef NPU_EXTENSION_H
+#define NPU_EXTENSION_H
+
+#include <Python.h>
+
+#include "npu/Program.h"
+
+#include <stdlib.h>
+
+// Raises `type` with the messages, frees them, and returns NULL.
+PyObject *raise_messages(PyObject *type, char *messages);
+extern PyObject *CompileError;
+
+typedef struct {
+  PyObject_HEAD NpuProgram *program;
+  PyObject *messages;
+} Program;
+
+extern PyType_Spec CALL_SPEC;
+extern PyTypeObject *ProgramType;
+
+// Describes a PyTorch tensor, or an object with the buffer protocol. `owner` is the object,
+// borrowed.
+bool read_tensor(PyObject *object, bool writes, NpuTensor *tensor);
+// Stores a Python number at `storage`, as the type that `tensor` then has.
+bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *tensor);
+PyObject *tuple_of(const int64_t *values, int count);
+
+#endif

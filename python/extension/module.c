@@ -1,0 +1,150 @@
+#include "extension.h"
+
+#include <string.h>
+
+PyObject *CompileError;
+PyTypeObject *ProgramType;
+
+static PyObject *take_text(char *text) {
+  size_t length = text ? strlen(text) : 0;
+  PyObject *string = PyUnicode_DecodeUTF8(
+      text, (Py_ssize_t)(length - (length && text[length - 1] == '\n')), "replace");
+  free(text);
+  return string;
+}
+
+PyObject *raise_messages(PyObject *type, char *messages) {
+  if (PyErr_Occurred()) { // One of our callbacks raised it.
+    free(messages);
+    return NULL;
+  }
+  PyObject *text = take_text(messages);
+  if (text)
+    PyErr_SetObject(type, text);
+  Py_XDECREF(text);
+  return NULL;
+}
+
+static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  NpuSource source;
+  Py_ssize_t length;
+  (void)keywords;
+  if (!PyArg_ParseTuple(arguments, "s#zzz", &source.data, &length, &source.name, &source.entry,
+                        &source.target))
+    return NULL;
+  source.length = (size_t)length;
+  char *messages;
+  PyThreadState *thread = PyEval_SaveThread();
+  NpuProgram *compiled = npuCompile(&source, NPU_KERNELS, &messages);
+  PyEval_RestoreThread(thread);
+  if (!compiled)
+    return raise_messages(CompileError, messages);
+  PyObject *text = take_text(messages);
+  Program *program = text ? (Program *)PyType_GenericAlloc(type, 0) : NULL;
+  if (!program) {
+    Py_XDECREF(text);
+    npuProgramDestroy(compiled);
+    return NULL;
+  }
+  program->program = compiled;
+  program->messages = text;
+  return (PyObject *)program;
+}
+
+static void program_dealloc(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  npuProgramDestroy(((Program *)self)->program);
+  Py_DECREF(((Program *)self)->messages);
+  PyObject_Free(self);
+  Py_DECREF((PyObject *)type);
+}
+
+static PyObject *describe_parameters(const NpuParameter *parameters, int count) {
+  PyObject *list = PyList_New(count);
+  for (int i = 0; list && i < count; i++)
+    if (PyList_SetItem(list, i,
+                       Py_BuildValue("iii", parameters[i].type, parameters[i].rank,
+                                     parameters[i].isMemRef)) != 0)
+      Py_CLEAR(list);
+  return list;
+}
+
+static PyObject *program_signature(PyObject *self, PyObject *unused) {
+  const NpuSignature *signature = npuSignature(((Program *)self)->program);
+  (void)unused;
+  return Py_BuildValue("NNN", describe_parameters(signature->arguments, signature->argumentCount),
+                       describe_parameters(signature->results, signature->resultCount),
+                       PyBool_FromLong(signature->needsStockLowering));
+}
+
+static PyObject *program_messages(PyObject *self, PyObject *unused) {
+  (void)unused;
+  return Py_NewRef(((Program *)self)->messages);
+}
+
+static PyObject *translate(PyObject *self, PyObject *arguments) {
+  NpuSource source = {0};
+  Py_ssize_t length;
+  int emission;
+  (void)self;
+  if (!PyArg_ParseTuple(arguments, "s#zi", &source.data, &length, &source.target, &emission))
+    return NULL;
+  source.length = (size_t)length;
+  char *messages;
+  PyThreadState *thread = PyEval_SaveThread();
+  char *text = npuTranslate(&source, true, (NpuEmission)emission, &messages);
+  PyEval_RestoreThread(thread);
+  return text ? Py_BuildValue("NN", take_text(text), take_text(messages))
+              : raise_messages(CompileError, messages);
+}
+
+static PyObject *graph_ops(PyObject *self, PyObject *unused) {
+  (void)self;
+  (void)unused;
+  PyObject *list = PyList_New(0);
+  NpuGraphOp op;
+  for (int i = 0; list && npuGraphOp(i, &op); i++) {
+    PyObject *row =
+        Py_BuildValue("sssss", op.name, op.operands, op.promotion, op.takes, op.formula);
+    if (!row || PyList_Append(list, row) != 0)
+      Py_CLEAR(list);
+    Py_XDECREF(row);
+  }
+  return list;
+}
+
+static PyObject *statistics(PyObject *self, PyObject *unused) {
+  (void)self;
+  (void)unused;
+  NpuStatistics counts = npuStatistics();
+  return Py_BuildValue("{sLsL}", "kernels_compiled", (long long)counts.kernelsCompiled,
+                       "kernels_loaded", (long long)counts.kernelsLoaded);
+}
+
+static PyMethodDef PROGRAM_METHODS[] = {{"signature", program_signature, METH_NOARGS, NULL},
+                                        {"messages", program_messages, METH_NOARGS, NULL},
+                                        {NULL}};
+static PyType_Slot PROGRAM_SLOTS[] = {{Py_tp_new, (void *)program_new},
+                                      {Py_tp_dealloc, (void *)program_dealloc},
+                                      {Py_tp_methods, PROGRAM_METHODS},
+                                      {0}};
+static PyType_Spec PROGRAM_SPEC = {"npu_mlir._C.Program", sizeof(Program), 0, Py_TPFLAGS_DEFAULT,
+                                   PROGRAM_SLOTS};
+
+static PyMethodDef FUNCTIONS[] = {{"translate", translate, METH_VARARGS, NULL},
+                                  {"graph_ops", graph_ops, METH_NOARGS, NULL},
+                                  {"statistics", statistics, METH_NOARGS, NULL},
+                                  {NULL}};
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
+
+PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python chooses the name.
+  PyObject *module = PyModule_Create(&MODULE), *call_type = PyType_FromSpec(&CALL_SPEC);
+  ProgramType = (PyTypeObject *)PyType_FromSpec(&PROGRAM_SPEC);
+  CompileError = PyErr_NewException("npu_mlir.CompileError", PyExc_ValueError, NULL);
+  if (module && (PyModule_AddObjectRef(module, "Call", call_type) ||
+                 PyModule_AddObjectRef(module, "Program", (PyObject *)ProgramType) ||
+                 PyModule_AddObjectRef(module, "CompileError", CompileError)))
+    Py_CLEAR(module);
+  Py_XDECREF(call_type);
+  return module;
+}

@@ -1,0 +1,126 @@
+// Reads tensors through DLPack's C exchange table, which needs no link to libtorch.
+#include "extension.h"
+
+#include <string.h>
+
+// The layouts that DLPack 1.x fixes.
+typedef struct {
+  void *data;
+  int32_t device_type, device_id, rank;
+  uint8_t code, bits;
+  uint16_t lanes;
+  int64_t *shape, *strides;
+  uint64_t byte_offset;
+} DLTensor;
+
+typedef struct {
+  uint32_t major, minor;
+  void *previous, *allocator, *managed_from_object, *managed_to_object;
+  int (*describe)(void *object, DLTensor *tensor);
+} ExchangeTable;
+
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
+
+static NpuType type_for(int code, int bits) {
+  int size = bits == 8 ? 0 : bits == 16 ? 1 : bits == 32 ? 2 : bits == 64 ? 3 : -1;
+  static const NpuType floats[] = {NPU_NO_TYPE, NPU_F16, NPU_F32, NPU_F64};
+  if (size < 0)
+    return NPU_NO_TYPE;
+  return code == DL_INT      ? (NpuType)(NPU_I8 + size)
+         : code == DL_UINT   ? (NpuType)(NPU_U8 + size)
+         : code == DL_FLOAT  ? floats[size]
+         : code == DL_BFLOAT ? NPU_BF16
+         : code == DL_BOOL   ? NPU_BOOL
+                             : NPU_NO_TYPE;
+}
+
+static const ExchangeTable *exchange_table(PyObject *object) {
+  static PyTypeObject *known_type; // Its subclasses, such as Parameter, share its table.
+  static const ExchangeTable *known_table;
+  PyTypeObject *type = Py_TYPE(object);
+  if (known_type && PyObject_TypeCheck(object, known_type))
+    return known_table;
+  PyObject *capsule = PyObject_GetAttrString((PyObject *)type, "__dlpack_c_exchange_api__");
+  const ExchangeTable *table =
+      capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+  Py_XDECREF(capsule);
+  PyErr_Clear();
+  if (!table || table->major != 1 || !table->describe)
+    return NULL;
+  Py_INCREF((PyObject *)type);
+  Py_XDECREF((PyObject *)known_type);
+  known_type = type;
+  return known_table = table;
+}
+
+static bool set_shape(NpuTensor *tensor, int rank, const int64_t *sizes, const int64_t *strides,
+                      int64_t unit) {
+  if (rank > NPU_MAX_RANK || tensor->type == NPU_NO_TYPE) {
+    PyErr_SetString(PyExc_TypeError, "the array's dtype or rank is not one that kernels take");
+    return false;
+  }
+  tensor->rank = rank;
+  for (int64_t dim = rank, dense = 1; dim-- > 0; dense *= sizes[dim]) {
+    tensor->sizes[dim] = sizes[dim];
+    tensor->strides[dim] = !strides ? dense : unit == 1 ? strides[dim] : strides[dim] / unit;
+  }
+  return true;
+}
+
+static bool read_buffer(PyObject *object, bool writes, NpuTensor *tensor) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(object, &view, writes ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0)
+    return false;
+  char letter = view.format[1] ? 'x' : view.format[0];
+  int code = strchr("bhilq", letter)   ? DL_INT
+             : strchr("BHILQ", letter) ? DL_UINT
+             : strchr("efd", letter)   ? DL_FLOAT
+             : letter == '?'           ? DL_BOOL
+                                       : -1;
+  tensor->data = view.buf;
+  tensor->type = type_for(code, (int)view.itemsize * 8);
+  bool ok = set_shape(tensor, view.ndim, view.shape, view.strides, view.itemsize);
+  PyBuffer_Release(&view);
+  return ok;
+}
+
+bool read_tensor(PyObject *object, bool writes, NpuTensor *tensor) {
+  const ExchangeTable *table = exchange_table(object);
+  DLTensor described;
+  tensor->owner = object;
+  if (!table)
+    return read_buffer(object, writes, tensor);
+  if (table->describe(object, &described) != 0)
+    return false;
+  tensor->data = (void *)((uintptr_t)described.data + described.byte_offset);
+  tensor->type = type_for(described.code, described.bits);
+  return set_shape(tensor, described.rank, described.shape, described.strides, 1);
+}
+
+bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *tensor) {
+  tensor->data = storage;
+  tensor->owner = NULL;
+  tensor->type = type;
+  tensor->rank = 0;
+  if (type == NPU_F64 || type == NPU_F32) {
+    double wide = PyFloat_AsDouble(object);
+    float narrow = (float)wide;
+    memcpy(storage, type == NPU_F64 ? (void *)&wide : (void *)&narrow,
+           type == NPU_F64 ? sizeof wide : sizeof narrow);
+  } else if (type == NPU_F16 || type == NPU_BF16) {
+    return read_tensor(object, false, tensor);
+  } else {
+    *storage = type == NPU_BOOL  ? PyObject_IsTrue(object)
+               : type == NPU_U64 ? (int64_t)PyLong_AsUnsignedLongLong(object)
+                                 : PyLong_AsLongLong(object);
+  }
+  return !PyErr_Occurred();
+}
+
+PyObject *tuple_of(const int64_t *values, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++)
+    if (PyTuple_SetItem(tuple, i, PyLong_FromLongLong(values[i])) != 0)
+      Py_CLEAR(tuple);
+  return tuple;
+}

@@ -1,0 +1,32 @@
+from collections.abc import Callable
+from typing import Any
+
+class CompileError(ValueError): ...
+
+# An NpuType, a rank (-1 for a scalar), and whether it is a memref.
+_Parameter = tuple[int, int, int]
+_Allocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
+
+class Program:
+    def __init__(
+        self, source: str | bytes, name: str | None, entry: str | None, target: str | None, /
+    ) -> None: ...
+    def signature(self) -> tuple[list[_Parameter], list[_Parameter], bool]: ...
+    def messages(self) -> str: ...
+
+class Call:
+    def __init__(
+        self,
+        program: Program,
+        dtypes: tuple[Any, ...],
+        allocate: _Allocator,
+        allocate_on_host: _Allocator,
+        after_write: Callable[[list[Any]], Any] | None,
+        on_overlap: Callable[[list[Any]], Any] | None,
+        /,
+    ) -> None: ...
+    def run(self, *arguments: Any) -> Any: ...
+
+def translate(source: str | bytes, target: str | None, emission: int, /) -> tuple[str, str]: ...
+def graph_ops() -> list[tuple[str, str, str, str, str]]: ...
+def statistics() -> dict[str, int]: ...

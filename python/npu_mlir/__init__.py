@@ -1,0 +1,32 @@
+"""Compiles pointwise work for NPUs.
+
+`torch.compile(model, backend="npu_mlir")` needs no import of this package.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from npu_mlir._C import CompileError, statistics
+from npu_mlir._function import Function, compile
+
+__all__ = ["CompileError", "Function", "compile", "explain", "export", "statistics"]
+
+
+def explain(fn: Callable[..., Any], *args: Any, target: str | None = None, **kwargs: Any) -> str:
+    """Report the kernels of `fn(*args, **kwargs)`, and all that the target cannot run.
+
+    Runs `fn` once, on copies of the tensor arguments.
+    """
+    from npu_mlir import _inspect  # PyTorch is slow to import, and `compile` does not need it.
+
+    return _inspect.explain(fn, args, kwargs, target)
+
+
+def export(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
+    """Return the pointwise work of `fn(*args, **kwargs)` as MLIR that `npu-opt` reads.
+
+    Runs `fn` once, on copies of the tensor arguments.
+    """
+    from npu_mlir import _inspect
+
+    return _inspect.export(fn, args, kwargs)

@@ -1,0 +1,116 @@
+"""ATen ops that are several pointwise ops in a wrapper. Tracing takes them apart."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(each, Tensor) and each.ndim for each in args):  # A tensor of factors.
+        return NotImplemented
+    name = name.replace("maximum", "clamp_min").replace("minimum", "clamp_max")
+    count = next(len(each) for each in args if isinstance(each, list | tuple))
+    results = []
+    for i in range(count):
+        own = [each[i] if isinstance(each, list | tuple) else each for each in args]
+        named = (
+            {**kwargs, "value": own.pop()} if name.startswith("addc") and len(own) == 4 else kwargs
+        )
+        results.append(getattr(aten, name)(*own, **named))
+    return None if name.endswith("_") else results
+
+
+def _batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float,
+    eps: float,
+) -> Any:
+    scale = 1 / torch.sqrt(_widened(variance) + eps)
+    scale = scale if weight is None else scale * weight
+    shift = -(mean * scale) if bias is None else bias - mean * scale
+    shape = [-1] + [1] * (x.ndim - 2)
+    nothing = mean.new_empty(0)
+    return (
+        torch.addcmul(shift.view(shape), _widened(x), scale.view(shape)).to(x.dtype),
+        nothing,
+        nothing.new_empty(0),
+    )
+
+
+def _native_batch_norm(
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Any:
+    return (
+        NotImplemented
+        if training
+        else _plain_batch_norm(x, weight, bias, mean, variance, momentum, eps)
+    )
+
+
+def _plain_batch_norm(x: Tensor, *rest: Any) -> Any:
+    """Only where the result's strides are those of `x`, as they are in eager."""
+    is_dense = x.is_contiguous() or (
+        x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
+    )
+    return _batch_norm(x, *rest) if is_dense and x.device.type == "cpu" else NotImplemented
+
+
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    small = torch.exp(-_widened(x).abs())
+    saved = small.to(x.dtype) if x.device.type == "cpu" else x.new_empty(0)
+    return (_widened(x).clamp_max(0) - torch.log1p(small)).to(
+        x.dtype
+    ).contiguous(), saved.contiguous()
+
+
+def _glu(x: Tensor, dim: int = -1) -> Tensor:
+    value, gate = x.chunk(2, dim)
+    return (_widened(value) * torch.sigmoid(_widened(gate))).to(x.dtype)
+
+
+def _prelu_backward(gradient: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.where(x > 0, gradient, weight * gradient), torch.where(x > 0, 0.0, x * gradient)
+
+
+def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
+    return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {
+        aten.native_batch_norm.default: _native_batch_norm,
+        aten._native_batch_norm_legit_no_training.default: _plain_batch_norm,
+        aten.log_sigmoid_forward.default: _log_sigmoid,
+        aten.glu.default: _glu,
+        aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),
+        aten._prelu_kernel_backward.default: _prelu_backward,
+        aten.stack.default: _stack,
+    }
+    names = "abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul neg pow reciprocal rsqrt sigmoid sign sqrt sub tanh zero"
+    for name in (base + suffix for base in names.split() for suffix in ("", "_")):
+        packet = getattr(aten, f"_foreach_{name}", None)
+        for overload in packet.overloads() if packet else ():
+            if not overload.endswith("out"):
+                table[getattr(packet, overload)] = functools.partial(_for_each, name)
+    return table

@@ -1,0 +1,68 @@
+"""Compiles a segment for the device that its tensors are on."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from npu_mlir import _C
+from npu_mlir._function import TYPE_NAMES
+from npu_mlir._mlir import Unsupported
+from npu_mlir._segment import Segment, module
+
+DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
+# What Inductor allocates with: torch.empty_strided, without the dispatcher.
+allocate_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+
+
+@functools.cache
+def _warn_once(kind: str) -> None:
+    warnings.warn(f"npu_mlir cannot drive {kind} tensors; their ops run in PyTorch", stacklevel=2)
+
+
+def check(device: torch.device) -> None:
+    if device.type != "cpu":
+        _warn_once(device.type)
+        raise Unsupported(f"kernels cannot run on {device.type}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(source: str, target: str | None, _target_file: bytes) -> _C.Program:
+    return _C.Program(source, None, None, target)
+
+
+def _contents(target: str | None) -> bytes:
+    """A target file may change between compilations."""
+    try:
+        with open(target or "", "rb") as file:
+            return file.read(1 << 17)
+    except OSError:
+        return b""
+
+
+def compile_program(source: str, target: str | None) -> _C.Program:
+    return _program(source, target, _contents(target))
+
+
+def compile_segment(
+    segment: Segment, outputs: Sequence[Node], target: str | None
+) -> Callable[..., Any]:
+    in_pytorch = segment.in_pytorch(outputs)
+    try:
+        program = compile_program(module(segment.function("main", outputs)), target)
+        results = [DTYPES[kind] for kind, _, _ in program.signature()[1]]
+        if results != [node.meta["val"].dtype for node in outputs]:
+            raise _C.CompileError(f"its results would be {results}")
+    except _C.CompileError as error:
+        warnings.warn(f"npu_mlir leaves {len(segment.nodes)} ops to PyTorch: {error}", stacklevel=2)
+
+        def uncompiled(*arguments: Any) -> Any:
+            return in_pytorch(arguments)
+
+        return uncompiled
+    return _C.Call(
+        program, DTYPES, allocate_on_cpu, allocate_on_cpu, torch._C._increment_version, in_pytorch
+    ).run

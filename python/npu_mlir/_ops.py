@@ -1,0 +1,273 @@
+"""Translates ATen's pointwise ops, casts and factories into graph ops.
+
+An ATen op with the name of a graph op passes its arguments in order. The rest are listed here.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch.fx import Node
+
+from npu_mlir import _C
+from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of
+
+aten = torch.ops.aten
+
+
+class Row(NamedTuple):
+    operands: str
+    promotion: str
+    takes: str
+    formula: str
+
+
+GRAPH_OPS = {name: Row(*rest) for name, *rest in _C.graph_ops()}
+RENAMED = {
+    "sgn": "sign",
+    "__lshift__": "bitwise_left_shift",
+    "__rshift__": "bitwise_right_shift",
+    "__ilshift__": "bitwise_left_shift",
+    "__irshift__": "bitwise_right_shift",
+}
+
+
+class Reader(Protocol):
+    body: Body
+
+    def read(self, argument: Any) -> Value: ...
+    def read_size(self, size: Node) -> Value: ...
+
+
+class Call(NamedTuple):
+    """An ATen op with every argument by name, in the schema's order."""
+
+    reader: Reader
+    name: str
+    arguments: dict[str, Any]
+    result: torch.Tensor
+    in_place: bool
+
+    def apply(self, name: str, *operands: Any) -> Value:
+        row = GRAPH_OPS[name]
+        dtype = self.result.dtype
+        category = "f" if dtype.is_floating_point else "b" if dtype == torch.bool else "i"
+        if row.promotion != "bool" and category not in row.takes:
+            raise Unsupported(f"npu.{name} does not take {dtype}")
+        roles = row.operands.replace("?", "")
+        if not len(row.operands.split("?")[0]) <= len(operands) <= len(roles):
+            raise Unsupported("kernels do not take this overload")
+        values = [each if isinstance(each, Value) else self.reader.read(each) for each in operands]
+        if category != "f" and "?" in row.operands and values[-1].element == "f64":
+            raise Unsupported("an integer op has a float factor")
+        body = self.reader.body
+        value = body.op(name, values, element_of(dtype), shape_of(self.result))
+        # The compiler gives the op its promoted type; in place, the tensor keeps its own.
+        return body.convert(value, value.element) if self.in_place else value
+
+    def make(self, name: str, *operands: Any, sizes: list[Value]) -> Value:
+        mark = ' {npu.device = "npu"}' if self.result.device.type != "cpu" else ""
+        values = [*map(self.reader.read, operands), *sizes]
+        return self.reader.body.op(
+            name, values, element_of(self.result.dtype), shape_of(self.result), mark
+        )
+
+
+Translator = Callable[[Call], Value]
+TRANSLATORS: dict[str, Translator] = {}
+
+
+def translates(*names: str) -> Callable[[Translator], Translator]:
+    def register(translator: Translator) -> Translator:
+        TRANSLATORS.update(dict.fromkeys(names, translator))
+        return translator
+
+    return register
+
+
+def base_name(op: torch._ops.OpOverload) -> str:
+    name = op._schema.name.removeprefix("aten::")
+    return RENAMED.get(name, name.removesuffix("_"))
+
+
+def is_translated(op: Any) -> bool:
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+        return False
+    schema = op._schema
+    if len(schema.returns) != 1 or any(argument.is_out for argument in schema.arguments):
+        return False
+    return base_name(op) in TRANSLATORS or base_name(op) in GRAPH_OPS
+
+
+def bind(node: Node) -> dict[str, Any]:
+    assert isinstance(node.target, torch._ops.OpOverload)
+    return {
+        argument.name: node.args[i]
+        if i < len(node.args)
+        else node.kwargs.get(argument.name, argument.default_value)
+        for i, argument in enumerate(node.target._schema.arguments)
+    }
+
+
+def translate(call: Call) -> Value:
+    if call.name in TRANSLATORS:
+        return TRANSLATORS[call.name](call)
+    return call.apply(call.name, *call.arguments.values())
+
+
+@translates("div")
+def _divide(call: Call) -> Value:
+    names = {None: "div", "trunc": "trunc_divide", "floor": "floor_divide"}
+    mode = call.arguments.get("rounding_mode")
+    return call.apply(names[mode], call.arguments["self"], call.arguments["other"])
+
+
+@translates("gelu", "gelu_backward")
+def _gelu(call: Call) -> Value:
+    *operands, approximate = call.arguments.values()
+    name = call.name.replace("gelu", "gelu_tanh") if approximate == "tanh" else call.name
+    return call.apply(name, *operands)
+
+
+@translates("clamp")
+def _clamp(call: Call) -> Value:
+    value, low, high = call.arguments.values()
+    if low is None or high is None:
+        return call.apply(
+            *(("clamp_max", value, high) if low is None else ("clamp_min", value, low))
+        )
+    return call.apply("clamp", value, low, high)
+
+
+@translates("elu_backward")
+def _elu_backward(call: Call) -> Value:
+    gradient, alpha, scale, input_scale, is_result, saved = call.arguments.values()
+    name = "elu_result_backward" if is_result else "elu_backward"
+    return call.apply(name, gradient, saved, alpha, scale, input_scale)
+
+
+@translates("leaky_relu_backward", "log_sigmoid_backward")
+def _without_last_argument(call: Call) -> Value:
+    return call.apply(call.name, *list(call.arguments.values())[:-1])
+
+
+@translates("logit")
+def _logit(call: Call) -> Value:
+    value, eps = call.arguments.values()
+    return call.apply("logit", value) if eps is None else call.apply("logit_within", value, eps)
+
+
+@translates("nan_to_num")
+def _nan_to_num(call: Call) -> Value:
+    value, *given = call.arguments.values()
+    if not call.result.is_floating_point():
+        return call.apply("clone", value)
+    limits = torch.finfo(call.result.dtype)
+    defaults = (0.0, limits.max, limits.min)
+    return call.apply(
+        "nan_to_num", value, *(b if a is None else a for a, b in zip(given, defaults, strict=True))
+    )
+
+
+def _device_of(node: Node) -> torch.device:
+    return node.meta["val"].device
+
+
+@translates("_to_copy", "clone", "lift_fresh_copy")
+def _cast(call: Call) -> Value:
+    source = call.arguments["self"]
+    if _device_of(source) != call.result.device or call.arguments.get("pin_memory"):
+        raise Unsupported("it copies between devices")
+    return call.reader.body.convert(call.reader.read(source), element_of(call.result.dtype))
+
+
+@translates("copy")
+def _copy(call: Call) -> Value:
+    body, source = call.reader.body, call.arguments["src"]
+    if not isinstance(source, Node) or _device_of(source) != call.result.device:
+        raise Unsupported("it copies between devices")
+    value = body.convert(call.reader.read(source), element_of(call.result.dtype))
+    like = call.reader.read(call.arguments["self"])
+    if len(value.dims) > len(like.dims):
+        raise Unsupported("it drops dimensions")
+    return body.broadcast(value, like.dims, body.sizes(like)) if like.dims else value
+
+
+def _fill_value(call: Call) -> Any:
+    if "ones" in call.name or "zero" in call.name:
+        return int("ones" in call.name)
+    return next(
+        call.arguments[key] for key in ("fill_value", "value", "s") if key in call.arguments
+    )
+
+
+@translates("full_like", "zeros_like", "ones_like", "fill", "zero")
+def _fill_like(call: Call) -> Value:
+    if call.arguments.get("pin_memory"):
+        raise Unsupported("it pins memory")
+    like = call.reader.read(call.arguments["self"])
+    return call.make("full", _fill_value(call), sizes=call.reader.body.sizes(like))
+
+
+@translates("full", "zeros", "ones", "new_full", "new_zeros", "new_ones", "scalar_tensor")
+def _fill(call: Call) -> Value:
+    if call.arguments.get("pin_memory"):
+        raise Unsupported("it pins memory")
+    if "self" in call.arguments:
+        call.reader.read(call.arguments["self"])  # PyTorch needs it, should the op run there.
+    given = zip(call.arguments.get("size", ()), shape_of(call.result), strict=True)
+    sizes = [call.reader.read_size(size) for size, known in given if known is None]
+    return call.make("full", _fill_value(call), sizes=sizes)
+
+
+def _is_exact_in_f32(number: Any) -> bool:
+    return not isinstance(number, Node) and math.ldexp(math.frexp(number)[0], 24).is_integer()
+
+
+@translates("arange")
+def _arange(call: Call) -> Value:
+    body, reader = call.reader.body, call.reader
+    start, end, step = (
+        call.arguments.get("start", 0),
+        call.arguments["end"],
+        call.arguments.get("step", 1),
+    )
+    (length,) = shape_of(call.result)
+    sizes = []
+    if length is None:
+        bounds = [reader.read(each) for each in (end, start)]
+        if step != 1 or any(bound.element != "i64" for bound in bounds):
+            raise Unsupported("its length depends on a step or on floats")
+        count = body.add(f"arith.subi {bounds[0].name}, {bounds[1].name} : i64", "i64")
+        sizes = [body.add(f"arith.index_cast {count.name} : i64 to index", "index")]
+    if call.arguments.get("pin_memory") or call.result.dtype == torch.bool:
+        raise Unsupported("it pins memory, or gives bools")
+    if not call.result.is_floating_point():
+        if any(reader.read(each).element != "i64" for each in (start, step)):
+            raise Unsupported("it truncates floats")
+        return call.make("arange", start, step, sizes=sizes)
+    if _is_exact_in_f32(start) and _is_exact_in_f32(step):
+        return call.make("arange", start, step, sizes=sizes)
+    wide = body.op("arange", [reader.read(start), reader.read(step), *sizes], "f64", (length,))
+    return body.convert(wide, element_of(call.result.dtype))
+
+
+MOST_PARTS = 8
+
+
+@translates("cat")
+def _concatenate(call: Call) -> Value:
+    body, element, shape = call.reader.body, element_of(call.result.dtype), shape_of(call.result)
+    dim = call.arguments["dim"] % len(shape)
+    parts = [call.reader.read(part) for part in call.arguments["tensors"][: MOST_PARTS + 1]]
+    if (
+        len(parts) > MOST_PARTS
+        or element == "f64"
+        or any(len(part.dims) != len(shape) or not part.dims[dim] for part in parts)
+    ):
+        raise Unsupported("it is not pointwise")
+    parts = [part if part.element == element else body.convert(part, element) for part in parts]
+    names, types = ", ".join(p.name for p in parts), ", ".join(p.type for p in parts)
+    result = Value("", element, shape).type
+    return body.add(f"tensor.concat dim({dim}) {names} : ({types}) -> {result}", element, shape)

@@ -1,0 +1,286 @@
+"""Turns a graph of ATen ops into calls to segments, with the other ops in between.
+
+The graph need not be functional. A write to a tensor that exists in memory is kept as a value until
+its segment ends, and views are taken only when something needs them. The segment ends early
+wherever that could be seen.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node, map_arg
+
+from npu_mlir import _devices, _ops
+from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of, shape_of
+from npu_mlir._segment import CPU, Segment, dimension_order, hint
+from npu_mlir._views import base_of, is_view, translate_view
+
+aten = torch.ops.aten
+
+MOST_ARGUMENTS = 2048
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
+
+
+class Listener:
+    """Is told what becomes of each op."""
+
+    def locate(self, node: Node) -> str:
+        return ""
+
+    def left_to_pytorch(self, node: Node, reason: str) -> None:
+        pass
+
+    def compiled(self, segment: Segment, outputs: list[Node]) -> None:
+        pass
+
+
+class _MustEnd(Exception):
+    """The op can only be translated once the segment has run."""
+
+
+def _writes_first_argument(node: Node) -> bool:
+    op = node.target
+    if (
+        not isinstance(op, torch._ops.OpOverload)
+        or torch.Tag.inplace_view in op.tags
+        or len(op._schema.returns) != 1
+    ):
+        return False
+    alias = op._schema.arguments[0].alias_info if op._schema.arguments else None
+    return alias is not None and alias.is_write and op._schema.returns[0].alias_info is not None
+
+
+def _is_number(node: Node) -> bool:
+    return isinstance(
+        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float
+    )
+
+
+def _may_write(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        # Batch norm updates its statistics without saying so.
+        return (
+            node.target._schema.is_mutable
+            or node.target.namespace != "aten"
+            or "batch_norm" in node.target._schema.name
+        )
+    return node.target is not operator.getitem and not _is_number(node)
+
+
+def _check_tensor(tensor: Any) -> None:
+    if not isinstance(tensor, PLAIN_TENSORS) or tensor.layout != torch.strided or tensor.is_nested:
+        raise Unsupported("kernels take only dense tensors")
+    element_of(tensor.dtype)
+    if tensor.ndim > MAX_RANK or tensor.is_neg() or tensor._is_zerotensor():
+        raise Unsupported("kernels do not take this kind of tensor")
+
+
+def _check_broadcast(operand: torch.Tensor, result: torch.Tensor) -> None:
+    for size, known, whole in zip(
+        reversed(operand.shape), reversed(shape_of(operand)), reversed(result.shape), strict=False
+    ):
+        if known is None and hint(size) == 1 != hint(whole):
+            raise Unsupported("a dimension of unknown size is broadcast")
+
+
+class Partitioner:
+    def __init__(self, module: GraphModule, target: str | None, listener: Listener) -> None:
+        self.module, self.target, self.listener = module, target, listener
+        self.graph = Graph()
+        self.real: dict[Node, Any] = {}  # Each old node's place in the new graph.
+        self.segment = Segment()
+        self.roots: dict[Node, Node] = {}
+        self.last_use: dict[Node, int] = {}
+        self.sizes: dict[Any, Node] = {}
+        self.position = 0
+
+    @property
+    def body(self) -> Body:
+        return self.segment.body
+
+    def run(self) -> Graph:
+        nodes = list(self.module.graph.nodes)
+        for position, node in enumerate(nodes):
+            self._note(node, position)
+        for self.position, node in enumerate(nodes):  # noqa: B020
+            self._place(node)
+        return self.graph
+
+    def _note(self, node: Node, position: int) -> None:
+        if node.op == "get_attr" and isinstance(
+            value := operator.attrgetter(str(node.target))(self.module), torch.Tensor
+        ):
+            node.meta.setdefault("val", value)
+        if _writes_first_argument(node) and isinstance(node.args[0], Node):
+            node.replace_all_uses_with(node.args[0])
+        self.roots[node] = self.roots[base_of(node)] if is_view(node) else node
+        if (
+            node.target is aten.sym_size.int
+            and isinstance(node.meta["val"], torch.SymInt)
+            and (known := self.sizes.get(node.meta["val"].node.expr))
+        ):
+            node.replace_all_uses_with(known)
+            return
+        if isinstance(node.meta.get("val"), torch.SymInt):
+            self.sizes.setdefault(node.meta["val"].node.expr, node)
+        for source in node.all_input_nodes:
+            self.last_use[self.roots[source]] = position
+
+    def _place(self, node: Node) -> None:
+        if is_view(node) or (node.target is aten.sym_size.int and not node.users):
+            return
+        if node.op in ("placeholder", "get_attr"):
+            self.real[node] = self.graph.node_copy(node)
+            return
+        reason = "it is not pointwise"
+        if _ops.is_translated(node.target):
+            try:
+                return self._translate_now_or_next(node)
+            except Unsupported as error:
+                reason = str(error)
+        elif torch.Tag.pointwise in getattr(node.target, "tags", ()):
+            reason = "there is no graph op for it"
+        self._leave_to_pytorch(node, reason)
+
+    def _leave_to_pytorch(self, node: Node, reason: str) -> None:
+        tensors = [source for source in node.all_input_nodes if not _is_number(source)]
+        needs_segment = any(self.roots[source] in self.segment.values for source in tensors)
+        if (
+            node.op == "output"
+            or needs_segment
+            or _may_write(node)
+            or (tensors and self.segment.stores)
+        ):
+            self._end_segment()
+        if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
+            for view in list(node.all_input_nodes[0].users):  # They keep the shape of the past.
+                if is_view(view) and view in self.roots and view < node:
+                    self._materialize(view)
+        if (
+            node.op == "call_function"
+            and node.target is not operator.getitem
+            and not _is_number(node)
+        ):
+            self.listener.left_to_pytorch(node, reason)
+        self.real[node] = self.graph.node_copy(node, self._materialize)
+
+    def _materialize(self, node: Node) -> Any:
+        if node not in self.real:
+            self.real[node] = self.graph.node_copy(node, self._materialize)
+        return self.real[node]
+
+    def _translate_now_or_next(self, node: Node) -> None:
+        try:
+            self._translate_or_undo(node)
+        except _MustEnd:
+            self._end_segment()
+            self._translate_or_undo(node)
+
+    def _translate_or_undo(self, node: Node) -> None:
+        segment = self.segment
+        lines, arguments = len(segment.body.lines), len(segment.arguments)
+        try:
+            self._translate(node)
+        except (Unsupported, _MustEnd):
+            del segment.body.lines[lines:]
+            while len(segment.arguments) > arguments:
+                segment.arguments.popitem()
+            raise
+
+    def _translate(self, node: Node) -> None:
+        segment, result = self.segment, node.meta.get("val")
+        assert isinstance(node.target, torch._ops.OpOverload)
+        name = _ops.base_name(node.target)
+        _check_tensor(result)
+        assert isinstance(result, torch.Tensor)
+        for source in node.all_input_nodes:
+            if not _is_number(source):
+                _check_tensor(source.meta.get("val"))
+                _check_broadcast(source.meta["val"], result)
+        if name == "cat" and not self._has_pointwise_neighbour(node):
+            raise Unsupported("it is not pointwise")
+        is_host_scalar = result.device == CPU and result.ndim == 0
+        _devices.check(result.device)
+        if len(segment.arguments) > MOST_ARGUMENTS or (
+            segment.has_device_work and not is_host_scalar and result.device != segment.device
+        ):
+            raise _MustEnd
+        written: Any = node.args[0] if _writes_first_argument(node) else node
+        if written is node:
+            dimension_order(result)
+        else:
+            self._prepare_write(written)
+        segment.body.location = self.listener.locate(node)
+        value = _ops.translate(_ops.Call(self, name, _ops.bind(node), result, written is not node))
+        if written is not node and written not in segment.values:
+            segment.stores[written] = None
+        segment.values[written] = value
+        segment.nodes.append(node)
+        if not is_host_scalar:
+            segment.device, segment.has_device_work = result.device, True
+
+    def _has_pointwise_neighbour(self, node: Node) -> bool:
+        if any(self.roots[source] in self.segment.values for source in node.all_input_nodes):
+            return True
+        return any(
+            _ops.is_translated(user.target)
+            or (is_view(user) and self._has_pointwise_neighbour(user))
+            for user in node.users
+        )
+
+    def _prepare_write(self, tensor: Node) -> None:
+        segment, root = self.segment, self.roots[tensor]
+        if tensor in segment.values:
+            return
+        if root in segment.values or any(
+            self.roots[node] is root and node is not tensor for node, _ in segment.arguments
+        ):
+            raise _MustEnd
+        segment.argument(tensor)
+
+    def read(self, argument: Any) -> Value:
+        segment = self.segment
+        if not isinstance(argument, Node):
+            return segment.body.number(argument)
+        if argument in segment.values:
+            return segment.values[argument]
+        root = self.roots[argument]
+        is_pending = root in segment.values or any(
+            self.roots[node] is root for node in segment.stores
+        )
+        if is_view(argument) and (
+            is_pending or (argument not in self.real and (argument, False) not in segment.arguments)
+        ):
+            try:
+                return translate_view(self, argument)
+            except Unsupported:
+                pass
+        if is_pending:
+            raise _MustEnd
+        return segment.argument(argument)
+
+    def read_size(self, size: Node) -> Value:
+        return self.segment.argument(size, is_size=True)
+
+    def _end_segment(self) -> None:
+        segment, self.segment = self.segment, Segment()
+        outputs = [
+            node
+            for node in segment.values
+            if node not in segment.stores and self.last_use.get(node, -1) >= self.position
+        ]
+        if not outputs and not segment.stores:
+            return
+        self.listener.compiled(segment, outputs)
+        function = _devices.compile_segment(segment, outputs, self.target)
+        arguments = map_arg(tuple(node for node, _ in segment.arguments), self._materialize)
+        call = self.graph.create_node("call_function", function, arguments, name="kernels")
+        for i, node in enumerate(outputs):
+            self.real[node] = (
+                call if len(outputs) == 1 else self.graph.call_function(operator.getitem, (call, i))
+            )
+
+
+def partition(module: GraphModule, target: str | None, listener: Listener) -> Graph:
+    return Partitioner(module, target, listener).run()
