@@ -1,6 +1,7 @@
 // Reads a linalg op whose loops are all parallel, through its indexing maps and its region.
 #include "analysis/loop_read.h"
 
+#include "analysis/views.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
 
@@ -187,7 +188,7 @@ static int read_op(RegionReader *region, MlirOperation op) {
 static bool must_keep(MlirValue init) {
   MlirOperation source = definition(init);
   if (source.ptr)
-    return is_memref(init) || op_is(source, "tensor.extract_slice") || op_is(source, "npu.alloc");
+    return is_memref(init) || is_window(init) || op_is(source, "npu.alloc");
   return is_memref(init) || !op_is(mlirBlockGetParentOperation(block_of(init)), "func.func");
 }
 

@@ -17,6 +17,12 @@ bool is_tensor_view(MlirOperation op) {
          has_usable_rank(operand(op, 0)) && has_usable_rank(result(op, 0));
 }
 
+bool is_window(MlirValue tensor) {
+  while (is_reshape(definition(tensor)) || op_is(definition(tensor), "tensor.cast"))
+    tensor = operand(definition(tensor), 0);
+  return op_is(definition(tensor), "tensor.extract_slice");
+}
+
 static bool shares_memory(MlirOperation op) {
   static const char *const names[] = {"tensor.extract_slice",
                                       "tensor.reshape",

@@ -190,10 +190,12 @@ static MlirValue rewrite_concat(Assembler *assembler, MlirOperation op) {
   Size sizes[NPU_MAX_RANK];
   sizes_of(assembler, operand(op, 0), sizes);
   sizes[concat.dim] = static_size(0);
+  for (int i = 0; i < operand_count(op); i++)
+    if (dim_of(operand(op, i), concat.dim) == DYNAMIC)
+      return NO_VALUE;
+  assembler->sizes.checked = (Map){0}; // The checks so far guard later ops.
   for (int i = 0; i < operand_count(op); i++) {
     MlirValue part = operand(op, i);
-    if (dim_of(part, concat.dim) == DYNAMIC)
-      return NO_VALUE;
     for (int dim = 0; dim < rank_of(part); dim++)
       if (dim != concat.dim && !sizes_require_equal(&assembler->sizes, op, sizes[dim],
                                                     size_of(&assembler->sizes, part, dim)))
@@ -217,9 +219,7 @@ static MlirValue rewrite_concat(Assembler *assembler, MlirOperation op) {
 static bool is_written_in_place(MlirValue part) {
   MlirValue source = view_source(part);
   MlirValue destination = definition(source).ptr ? glue_destination(source) : NO_VALUE;
-  while (destination.ptr && is_reshape(definition(destination)))
-    destination = operand(definition(destination), 0);
-  return destination.ptr && op_is(definition(destination), "tensor.extract_slice");
+  return destination.ptr && is_window(destination);
 }
 
 // TOSA lowers a concat to insertions, one after another, that cover their destination.

@@ -310,6 +310,7 @@ static void sink_views(Grouper *grouper) {
     mlirOperationMoveAfter(op,
                            is_tensor_view(source) ? source : grouper->job->steps.items[ready].op);
     grouper->positions[i] = ready;
+    grouper->job->is_out_of_order = true;
   }
 }
 

@@ -53,8 +53,8 @@ static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *st
   FOR_EACH (op, job.obsolete)
     mlirOperationDestroy(*op);
   arena_free(&job.arena);
-  if (ok && rewrites)
-    erase_dead_ops(root);
+  for (bool sweeps = ok && rewrites; sweeps;)
+    sweeps = erase_dead_ops(root) && job.is_out_of_order;
   return ok;
 }
 

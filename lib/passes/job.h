@@ -24,7 +24,8 @@ typedef struct {
   Placement placement;
   VEC(Step) steps; // In order, parents first.
   Map step_of_op;
-  Ops obsolete; // Erased at the end although they have effects.
+  bool is_out_of_order; // Some dead op comes before an op that it uses.
+  Ops obsolete;         // Erased at the end although they have effects.
 } Job;
 
 // Runs `sweep` on the root, then erases what is dead. Graph ops are promoted first, and the checks

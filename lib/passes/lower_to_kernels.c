@@ -23,17 +23,37 @@ typedef struct {
   VEC(MlirSymbolTable) all_tables;
 } Lowerer;
 
-// Splits what is too large, and turns odd indexing into views. Sets `changed` if it did anything.
+static bool is_empty(const Loop *loop) {
+  for (int i = 0; i < loop->rank; i++)
+    if (loop->sizes[i].constant == 0)
+      return true;
+  return false;
+}
+
+static void replace_with_allocations(Job *job, const Loop *loop) {
+  Builder builder = builder_before(loop->op);
+  MlirValue *results = NEW(&job->arena, MlirValue, loop->outputs.count);
+  for (int i = 0; i < result_count(loop->op); i++) {
+    const Access *output = &loop->outputs.items[i];
+    MlirValue empty = build_output_allocation(&job->sizes, &builder, "tensor.empty", loop, output);
+    results[i] = build_shape_cast(&builder, empty, mlirValueGetType(output->value));
+  }
+  job_give_results(job, loop, results);
+}
+
+// Drops what is empty, splits what is too large, and turns odd indexing into views.
 static void prepare(Job *job, bool *changed) {
   for (int i = job->steps.count; i-- > 0;) {
     const Loop *loop = job->steps.items[i].loop;
-    if (!loop || !result_count(loop->op))
+    if (!loop || !(result_count(loop->op) || is_empty(loop)))
       continue;
     bool rewrites = loop->is_stale;
     FOR_EACH (input, loop->inputs)
       rewrites |= input->kind == ACCESS_ELEMENT && !is_projection(loop, input) &&
                   has_projecting_view(loop, input);
-    if (!within_limits(job->target, loop) && (loop_cost(loop) > 0 || loop->outputs.count > 1))
+    if (is_empty(loop))
+      replace_with_allocations(job, loop);
+    else if (!within_limits(job->target, loop) && (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
     else if (rewrites)
       job_replace(job, loop);

@@ -114,13 +114,17 @@ Ops host_ops(Arena *arena, MlirOperation root) {
   return ops;
 }
 
-void erase_dead_ops(MlirOperation root) {
+bool erase_dead_ops(MlirOperation root) {
   Arena arena = {0};
   Ops ops = host_ops(&arena, root);
+  bool erased = false;
   for (int i = ops.count; i-- > 0;)
-    if (result_count(ops.items[i]) && glue_is_dead(ops.items[i]))
+    if (result_count(ops.items[i]) && glue_is_dead(ops.items[i])) {
       mlirOperationDestroy(ops.items[i]);
+      erased = true;
+    }
   arena_free(&arena);
+  return erased;
 }
 
 const char *type_text(Arena *arena, MlirType type) {

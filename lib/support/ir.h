@@ -91,8 +91,8 @@ bool constant_bits(MlirValue value, Bits *bits);
 
 // Every op under `root`, parents first, but not what is inside kernels and linalg bodies.
 Ops host_ops(Arena *arena, MlirOperation root);
-// Erases the ops under `root` that nothing needs.
-void erase_dead_ops(MlirOperation root);
+// Erases the ops under `root` that nothing needs, from last to first. Returns whether it found any.
+bool erase_dead_ops(MlirOperation root);
 
 const char *type_text(Arena *arena, MlirType type);
 // "file:line:column" of the first place in a source file that the location names, or "".
