@@ -209,6 +209,14 @@ static void note_equal(Sizes *sizes, Size a, Size b, MlirBlock block) {
   map_put(sizes->arena, &sizes->checked, y, (intptr_t)x, block.ptr);
 }
 
+static bool is_checked(Sizes *sizes, MlirOperation op, Size a, Size b) {
+  void *block = map_get(&sizes->checked, intern(sizes, a), (intptr_t)intern(sizes, b));
+  for (; block && op.ptr; op = mlirOperationGetParentOperation(op))
+    if (mlirOperationGetBlock(op).ptr == block)
+      return true;
+  return false;
+}
+
 void sizes_visit(Sizes *sizes, MlirOperation op) {
   int dim;
   if (is_dim_op(op, &dim)) {
@@ -220,17 +228,11 @@ void sizes_visit(Sizes *sizes, MlirOperation op) {
       mlirValueReplaceAllUsesOfWith(result(op, 0), traced);
   } else if (op_is(op, "cf.assert") && is_size_check(op)) {
     MlirOperation comparison = definition(operand(op, 0));
-    note_equal(sizes, size_of(sizes, operand(comparison, 0), -1),
-               size_of(sizes, operand(comparison, 1), -1), mlirOperationGetBlock(op));
+    Size a = size_of(sizes, operand(comparison, 0), -1);
+    Size b = size_of(sizes, operand(comparison, 1), -1);
+    if (!is_checked(sizes, op, a, b))
+      note_equal(sizes, a, b, mlirOperationGetBlock(op));
   }
-}
-
-static bool is_checked(Sizes *sizes, MlirOperation op, Size a, Size b) {
-  void *block = map_get(&sizes->checked, intern(sizes, a), (intptr_t)intern(sizes, b));
-  for (; block && op.ptr; op = mlirOperationGetParentOperation(op))
-    if (mlirOperationGetBlock(op).ptr == block)
-      return true;
-  return false;
 }
 
 static bool comes_from_arguments(Size size, MlirBlock block) {

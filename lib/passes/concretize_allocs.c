@@ -4,8 +4,7 @@
 //   %e = tensor.empty(%n)                        %e = npu.alloc(%n)
 //
 // Each user gets an allocation of its own, just before it; --npu-lower-to-kernels reuses buffers.
-#include "passes/concretize.h"
-
+#include "passes/job.h"
 #include "passes/passes.h"
 
 // Asks an op how large its result is, so that the size no longer waits for that result.
@@ -26,17 +25,6 @@ static bool reify_size(Sizes *sizes, MlirOperation op) {
   FOR_EACH (use, uses)
     mlirOperationSetOperand(user(*use), mlirOpOperandGetOperandNumber(*use), computed);
   return true;
-}
-
-bool write_stale_loops(Job *job) {
-  bool rewrote = false;
-  for (int i = job->steps.count; i-- > 0;) {
-    const Loop *loop = job->steps.items[i].loop;
-    if (loop && loop->is_stale)
-      job_replace(job, loop);
-    rewrote |= loop && loop->is_stale;
-  }
-  return rewrote;
 }
 
 static bool reify_sizes(MlirOperation root) {
@@ -72,7 +60,7 @@ static bool check_sizes(Job *job, MlirOperation empty) {
   return true;
 }
 
-bool concretize_empties(Job *job) {
+static bool concretize_empties(Job *job) {
   Ops ops = host_ops(&job->arena, job->root);
   FOR_EACH (op, ops) {
     MlirValue empty = op_is(*op, "tensor.empty") ? result(*op, 0) : NO_VALUE;

@@ -173,7 +173,7 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
   Group trial = joined;
   count_savings(grouper, member, group, false, &trial.inputs, &trial.outputs);
   if ((refines && joined.space.rank + joined.widest_operand > NPU_MAX_RANK) ||
-      !fits(grouper->job->target, &trial, member->loop->on_host))
+      !fits(limits_for(grouper->job, member->loop), &trial, member->loop->on_host))
     return false;
   count_savings(grouper, member, group, true, &joined.inputs, &joined.outputs);
   joined.count += own->count;

@@ -42,6 +42,9 @@ static bool has_graph_ops(Ops ops) {
 static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *state,
                 bool rewrites) {
   Job job = {.root = root, .target = target};
+  if (target)
+    job.host_limits = *target;
+  job.host_limits.max_arguments = MAX_KERNEL_ARGUMENTS;
   job.sizes.arena = job.placement.arena = &job.arena;
   Ops ops = host_ops(&job.arena, root);
   bool ok = true;
@@ -81,6 +84,17 @@ void job_give_results(Job *job, const Loop *loop, const MlirValue *results) {
 void job_replace(Job *job, const Loop *loop) {
   Builder builder = builder_before(loop->op);
   job_give_results(job, loop, loop_write(&job->sizes, &builder, loop));
+}
+
+bool write_stale_loops(Job *job) {
+  bool rewrote = false;
+  for (int i = job->steps.count; i-- > 0;) {
+    const Loop *loop = job->steps.items[i].loop;
+    if (loop && loop->is_stale)
+      job_replace(job, loop);
+    rewrote |= loop && loop->is_stale;
+  }
+  return rewrote;
 }
 
 bool reads_mutable(const Job *job, const Loop *loop) {

@@ -20,6 +20,7 @@ typedef struct {
   Arena arena;
   MlirOperation root;
   const Target *target;
+  Target host_limits; // The target, with room for as many operands as the CPU back end takes.
   Sizes sizes;
   Placement placement;
   VEC(Step) steps; // In order, parents first.
@@ -44,11 +45,17 @@ static inline int job_index(const Job *job, const Step *step) {
   return step ? (int)(step - job->steps.items) : -1;
 }
 
+static inline const Target *limits_for(const Job *job, const Loop *loop) {
+  return loop->on_host ? &job->host_limits : job->target;
+}
+
 bool reads_mutable(const Job *job, const Loop *loop);
 
 // Writes the loop just before its op, and gives that op's users the new results.
 void job_replace(Job *job, const Loop *loop);
 void job_give_results(Job *job, const Loop *loop, const MlirValue *results);
+// Writes graph ops, and arith or math ops on tensors, as linalg. Returns whether there were any.
+bool write_stale_loops(Job *job);
 
 // Promotes graph ops. `converts` also makes the conversions of their tensor operands explicit.
 bool promote_types(MlirOperation root, bool converts);

@@ -6,7 +6,6 @@
 //   {..} %y = npu.launch @f_kernel ins(%x, %factor : ..) outs(%alloc : ..) -> tensor<?xf32>
 #include "analysis/fit.h"
 #include "passes/assemble.h"
-#include "passes/concretize.h"
 #include "passes/destinations.h"
 #include "passes/passes.h"
 #include "passes/split.h"
@@ -53,7 +52,8 @@ static void prepare(Job *job, bool *changed) {
                   has_projecting_view(loop, input);
     if (is_empty(loop))
       replace_with_allocations(job, loop);
-    else if (!within_limits(job->target, loop) && (loop_cost(loop) > 0 || loop->outputs.count > 1))
+    else if (!within_limits(limits_for(job, loop), loop) &&
+             (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
     else if (rewrites)
       job_replace(job, loop);
@@ -226,16 +226,11 @@ static bool lower(Job *job, void *prepared) {
   return true;
 }
 
-static bool allocate_the_rest(Job *job, void *state) {
-  (void)state;
-  return concretize_empties(job);
-}
-
 bool run_lower_to_kernels(MlirOperation module, const char *request) {
   Target target;
   bool prepared = false;
   return target_select(module, request, &target) && expose_pointwise_work(module, &target) &&
          job_run(module, &target, lower, &prepared) &&
          (!prepared || job_run(module, &target, lower, &prepared)) &&
-         job_run(module, &target, allocate_the_rest, NULL);
+         run_concretize_allocs(module, "");
 }

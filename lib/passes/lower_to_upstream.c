@@ -2,7 +2,7 @@
 //
 //   %y = npu.launch @k ins(%x) outs(%alloc)   becomes   %y = linalg.generic ins(%x) outs(%empty)
 #include "analysis/kernels.h"
-#include "passes/concretize.h"
+#include "passes/job.h"
 #include "passes/passes.h"
 
 static MlirValue as_memref(Builder *builder, MlirValue value) {

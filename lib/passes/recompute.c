@@ -55,7 +55,7 @@ static Loop *inlined(Fusion *fusion, const Member *producer, const Member *reade
     if (input->kind == ACCESS_TABLE && reads(input, producer->loop))
       return NULL;
   Loop *loop = loop_inline(&job->sizes, reader->loop, producer->loop);
-  if (!loop || !within_limits(job->target, loop))
+  if (!loop || !within_limits(limits_for(job, loop), loop))
     return NULL;
   FOR_EACH (input, loop->inputs)
     if (input->kind == ACCESS_ELEMENT && !has_projecting_view(loop, input))

@@ -109,7 +109,7 @@ void split_loop(Job *job, const Loop *loop) {
   for (int start = 0, length = MAX_KERNEL_NODES; start < splitter.tasks.count; start += length) {
     length = (int)min64(min64(2 * (int64_t)length, MAX_KERNEL_NODES), splitter.tasks.count - start);
     Loop *piece = build_piece(&splitter, start, start + length);
-    while (length > 1 && !within_limits(job->target, piece)) {
+    while (length > 1 && !within_limits(limits_for(job, loop), piece)) {
       length -= (length + 3) / 4;
       piece = build_piece(&splitter, start, start + length);
     }

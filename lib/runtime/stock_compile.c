@@ -10,10 +10,11 @@
   "function-boundary-type-conversion=identity-layout-map},canonicalize"
 #define DEALLOCATE "buffer-deallocation-pipeline,func.func(optimize-allocation-liveness)"
 // Half types go through f32 one op at a time, so that each op rounds as it is written.
-#define TO_LLVM                                                                                    \
+#define TO_LOOPS                                                                                   \
   "convert-bufferization-to-memref,convert-linalg-to-loops,expand-strided-metadata,"               \
   "convert-vector-to-scf,lower-affine,convert-scf-to-cf,math-extend-to-supported-types,"           \
-  "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32},"                           \
+  "arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}"
+#define TO_LLVM                                                                                    \
   "arith-expand{include-bf16},convert-vector-to-llvm,convert-math-to-llvm,convert-math-to-libm,"   \
   "convert-math-to-funcs,convert-scf-to-cf,finalize-memref-to-llvm{use-generic-functions},"        \
   "convert-to-llvm,reconcile-unrealized-casts"
@@ -67,6 +68,23 @@ static bool all_functions_defined(MlirOperation module) {
   return true;
 }
 
+// arith-expand would turn these into comparisons, which take -0 and +0 to be equal.
+static MlirWalkResult keep_signs_of_zero(MlirOperation op, void *unused) {
+  (void)unused;
+  bool is_maximum = op_is(op, "arith.maximumf");
+  if ((is_maximum || op_is(op, "arith.minimumf")) &&
+      mlirTypeIsAFloat(mlirValueGetType(result(op, 0)))) {
+    Builder builder = builder_before(op);
+    mlirContextGetOrLoadDialect(builder.context, ref("llvm"));
+    mlirValueReplaceAllUsesOfWith(
+        result(op, 0), BUILD_VALUE(&builder, is_maximum ? "llvm.intr.maximum" : "llvm.intr.minimum",
+                                   OPERANDS(operand(op, 0), operand(op, 1)),
+                                   RESULT(mlirValueGetType(result(op, 0)))));
+    mlirOperationDestroy(op);
+  }
+  return MlirWalkResultAdvance;
+}
+
 static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function,
                   NpuLowering lowering) {
   Arena scratch = {0};
@@ -80,9 +98,11 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
   ok = ok && run_pipeline(module, BUFFERIZE) &&
        (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
        add_callbacks(arena, program, module, lowering == NPU_KERNELS) &&
-       run_pipeline(module, TO_LLVM);
+       run_pipeline(module, TO_LOOPS);
   arena_free(&scratch);
-  return ok;
+  if (ok)
+    mlirOperationWalk(module, keep_signs_of_zero, NULL, MlirWalkPostOrder);
+  return ok && run_pipeline(module, TO_LLVM);
 }
 
 StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function,
