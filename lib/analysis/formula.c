@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   Body *body;
   const char *at;
-  NpuType type;
+  NpuType type, stored_type;
   int name_count;
   MlirStringRef names[MAX_NAMES];
   Item values[MAX_NAMES];
@@ -142,6 +142,11 @@ static Item call(Parser *parser, MlirStringRef name) {
   }
   if (ref_is(name, "max") || ref_is(name, "min"))
     return binary(parser, operator_at(name.data), items[0], items[1]);
+  if (ref_is(name, "stored")) // Rounds to the op's own type, where that is f16 or bf16.
+    return item_of(body_convert(body,
+                                body_convert(body, items[0].term.node, type, parser->stored_type),
+                                parser->stored_type, type),
+                   type);
   if (call_conversion(parser, name, items[0].term, &converted))
     return converted;
   Term terms[MAX_FORMULA_OPERANDS];
@@ -242,7 +247,7 @@ static void bind(Parser *parser, MlirStringRef name, Item value) {
 }
 
 Term formula_apply(Body *body, const char *formula, NpuType type, const Term *operands, int count) {
-  Parser parser = {.body = body, .at = formula, .type = type};
+  Parser parser = {.body = body, .at = formula, .type = compute_type(type), .stored_type = type};
   for (int i = 0; i < count; i++)
     bind(&parser, mlirStringRefCreate(&"abcde"[i], 1), (Item){operands[i], 0});
   while (strchr(parser.at, ';')) {

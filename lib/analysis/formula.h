@@ -19,7 +19,7 @@ typedef struct {
   NpuType type;
 } Term;
 
-// `type` is for numbers that meet no other value.
+// `type` is the op's. Numbers that meet no other value take the type that it computes in.
 Term formula_apply(Body *body, const char *formula, NpuType type, const Term *operands, int count);
 // The same, for signed or float nodes; numbers take the first one's type.
 int formula_on_nodes(Body *body, const char *formula, const int operands[3]);

@@ -25,13 +25,9 @@ static Term convert_operand(Body *body, Term term, char role, NpuType common, bo
 }
 
 // Eager squares in the tensor's own type before it goes on.
-static const char *power_of_number(Arena *arena, NpuType common) {
-  return format(arena,
-                "q = to_%s(to_%s(a * a));"
-                "b == 2 ? q : b == 3 ? q * a : b == 0.5 ? sqrt(a) : b == -0.5 ? rsqrt(a) :"
-                "b == -1 ? 1 / a : b == -2 ? 1 / q : powf(a, b)",
-                TYPES[compute_type(common)].name, TYPES[common].name);
-}
+static const char POWER_OF_NUMBER[] =
+    "q = stored(a * a); b == 2 ? q : b == 3 ? q * a : b == 0.5 ? sqrt(a) : b == -0.5 ? rsqrt(a) :"
+    "b == -1 ? 1 / a : b == -2 ? 1 / q : powf(a, b)";
 
 int graph_body(Loop *loop, const GraphOp *row, const Placement *placement, const int *nodes,
                int count) {
@@ -54,9 +50,9 @@ int graph_body(Loop *loop, const GraphOp *row, const Placement *placement, const
     terms[total++] = (Term){body_convert(body, position, NPU_INDEX, compute), compute};
   }
   const char *formula = op_is(op, "npu.pow") && is_float(common) && !is_shaped(operand(op, 1))
-                            ? power_of_number(body->arena, common)
+                            ? POWER_OF_NUMBER
                             : graph_formula(row, common);
-  Term value = formula_apply(body, formula, compute, terms, total);
+  Term value = formula_apply(body, formula, common, terms, total);
   return body_convert(body, value.node, value.type, type_of(result(op, 0)));
 }
 

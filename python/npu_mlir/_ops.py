@@ -25,6 +25,7 @@ class Row(NamedTuple):
 
 GRAPH_OPS = {name: Row(*rest) for name, *rest in _C.graph_ops()}
 RENAMED = {
+    "prims::fma": "fma",  # Dynamo writes an in-place op whose factor is a tensor with it.
     "sgn": "sign",
     "__lshift__": "bitwise_left_shift",
     "__rshift__": "bitwise_right_shift",
@@ -92,7 +93,7 @@ def base_name(op: torch._ops.OpOverload) -> str:
 
 
 def is_translated(op: Any) -> bool:
-    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+    if not isinstance(op, torch._ops.OpOverload):
         return False
     schema = op._schema
     if len(schema.returns) != 1 or any(argument.is_out for argument in schema.arguments):
@@ -156,6 +157,14 @@ def _without_last_argument(call: Call) -> Value:
 def _logit(call: Call) -> Value:
     value, eps = call.arguments.values()
     return call.apply("logit", value) if eps is None else call.apply("logit_within", value, eps)
+
+
+@translates("round")
+def _round(call: Call) -> Value:
+    value, decimals = call.arguments["self"], call.arguments.get("decimals")
+    if decimals is None:
+        return call.apply("round", value)
+    return call.apply("round_decimals", value, 10.0 ** abs(decimals), decimals < 0)
 
 
 @translates("nan_to_num")

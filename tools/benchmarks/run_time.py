@@ -1,0 +1,73 @@
+"""Times each workload in eager, Inductor and npu_mlir, in turns, beside a plain copy."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+from workloads import Workload
+
+SIZES = (1 << 12, 1 << 18, 1 << 24)
+ROUNDS, SECONDS_PER_ROUND = 7, 0.01
+
+
+@dataclass
+class Timing:
+    name: str
+    size: int
+    seconds: dict[str, float]
+
+    def ratio(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds["npu_mlir"]
+
+
+def _time(call: Callable[[], Any], count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) / count
+
+
+def in_turns(calls: dict[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[str, float]:
+    """The median time of each call."""
+    counts = {}
+    for name, call in calls.items():
+        _time(call, 2)
+        counts[name] = max(int(SECONDS_PER_ROUND / _time(call, 2)), 1)
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            samples[name].append(_time(call, counts[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def measure(workload: Workload, size: int) -> Timing:
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    args = workload.make(size)
+    copies = [tensor.clone() for tensor in args]
+    # Dynamo keeps one list of entries for each code object, and a longer list is slower to search.
+    own = lambda: type(workload.fn)(workload.fn.__code__.replace(), workload.fn.__globals__)
+    functions = {
+        name: torch.compile(own(), backend=name, dynamic=workload.dynamic)
+        for name in ("npu_mlir", "inductor")
+    }
+    result = functions["npu_mlir"](*args)
+    torch.testing.assert_close(
+        (result, args), (workload.fn(*copies), tuple(copies)), rtol=0.02, atol=0.02
+    )
+    moved = sum(
+        tensor.nbytes for tensor in tree_leaves((args, args[:1] if result is None else result))
+    )
+    del copies, result
+    source, destination = torch.ones(moved // 8), torch.ones(moved // 8)
+    functions["eager"] = workload.fn
+    calls = {
+        name: lambda function=function: function(*args) for name, function in functions.items()
+    }
+    return Timing(
+        workload.name, size, in_turns({**calls, "copy": lambda: destination.copy_(source)})
+    )
