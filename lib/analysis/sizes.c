@@ -203,18 +203,28 @@ MlirValue size_value(Sizes *sizes, Builder *builder, Size size) {
   return value;
 }
 
-static void note_equal(Sizes *sizes, Size a, Size b, MlirBlock block) {
-  const Size *x = intern(sizes, a), *y = intern(sizes, b);
-  map_put(sizes->arena, &sizes->checked, x, (intptr_t)y, block.ptr);
-  map_put(sizes->arena, &sizes->checked, y, (intptr_t)x, block.ptr);
+// The size that stands for all those that the checks so far, in the op's block and around it, make
+// equal to this one.
+static const Size *representative(Sizes *sizes, MlirOperation op, const Size *size) {
+  MlirOperation parent = mlirOperationGetParentOperation(op);
+  if (!parent.ptr)
+    return size;
+  intptr_t block = (intptr_t)mlirOperationGetBlock(op).ptr;
+  const Size *start = representative(sizes, parent, size), *root = start;
+  for (const Size *next; (next = map_get(&sizes->checked, root, block));)
+    root = next;
+  if (root != start)
+    map_put(sizes->arena, &sizes->checked, start, block, root);
+  return root;
 }
 
-static bool is_checked(Sizes *sizes, MlirOperation op, Size a, Size b) {
-  void *block = map_get(&sizes->checked, intern(sizes, a), (intptr_t)intern(sizes, b));
-  for (; block && op.ptr; op = mlirOperationGetParentOperation(op))
-    if (mlirOperationGetBlock(op).ptr == block)
-      return true;
-  return false;
+// Returns whether that is news.
+static bool note_equal(Sizes *sizes, MlirOperation op, Size a, Size b) {
+  const Size *x = representative(sizes, op, intern(sizes, a));
+  const Size *y = representative(sizes, op, intern(sizes, b));
+  if (x != y)
+    map_put(sizes->arena, &sizes->checked, y, (intptr_t)mlirOperationGetBlock(op).ptr, x);
+  return x != y;
 }
 
 void sizes_visit(Sizes *sizes, MlirOperation op) {
@@ -230,8 +240,7 @@ void sizes_visit(Sizes *sizes, MlirOperation op) {
     MlirOperation comparison = definition(operand(op, 0));
     Size a = size_of(sizes, operand(comparison, 0), -1);
     Size b = size_of(sizes, operand(comparison, 1), -1);
-    if (!is_checked(sizes, op, a, b))
-      note_equal(sizes, a, b, mlirOperationGetBlock(op));
+    note_equal(sizes, op, a, b);
   }
 }
 
@@ -245,7 +254,7 @@ bool sizes_require_equal(Sizes *sizes, MlirOperation op, Size a, Size b) {
   if (a.constant != DYNAMIC && b.constant != DYNAMIC)
     return fail(location_of(op), "'%s' needs equal sizes, but gets %" PRId64 " and %" PRId64,
                 op_name(op), a.constant, b.constant);
-  if (is_checked(sizes, op, a, b))
+  if (!note_equal(sizes, op, a, b))
     return true;
   Builder builder = builder_before(op);
   MlirBlock block = builder.block;
@@ -269,7 +278,6 @@ bool sizes_require_equal(Sizes *sizes, MlirOperation op, Size a, Size b) {
   if (early)
     set_prologue_end(sizes, argument, mlirOperationGetNextInBlock(definition(equal)));
   sizes->late_checks += !early;
-  note_equal(sizes, a, b, block);
   return true;
 }
 

@@ -38,11 +38,14 @@ static bool reify_sizes(MlirOperation root) {
   return changed;
 }
 
-static MlirValue build_concrete_alloc(Job *job, Builder *builder, MlirValue like) {
+static MlirValue build_alloc(Job *job, MlirOperation before, MlirValue like) {
+  Builder builder = builder_before(before);
   Size shape[NPU_MAX_RANK];
   for (int dim = 0; dim < rank_of(like); dim++)
     shape[dim] = size_of(&job->sizes, like, dim);
-  return build_allocation(&job->sizes, builder, "npu.alloc", rank_of(like), shape, type_of(like));
+  MlirValue alloc =
+      build_allocation(&job->sizes, &builder, "npu.alloc", rank_of(like), shape, type_of(like));
+  return build_shape_cast(&builder, alloc, mlirValueGetType(like));
 }
 
 static bool check_sizes(Job *job, MlirOperation empty) {
@@ -60,27 +63,32 @@ static bool check_sizes(Job *job, MlirOperation empty) {
   return true;
 }
 
+static bool is_plain_empty(MlirValue value) {
+  return op_is(definition(value), "tensor.empty") && type_of(value) != NPU_NO_TYPE &&
+         rank_of(value) <= NPU_MAX_RANK &&
+         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr;
+}
+
+// A slice and the insertion that follows it must see one buffer.
+static bool must_be_shared(MlirValue empty) {
+  FOR_USES (use, empty)
+    if (op_in(user(use), "tensor.") && !op_is(user(use), "tensor.dim"))
+      return true;
+  return false;
+}
+
 static bool concretize_empties(Job *job) {
   Ops ops = host_ops(&job->arena, job->root);
   FOR_EACH (op, ops) {
-    MlirValue empty = op_is(*op, "tensor.empty") ? result(*op, 0) : NO_VALUE;
-    if (!empty.ptr || type_of(empty) == NPU_NO_TYPE || rank_of(empty) > NPU_MAX_RANK ||
-        mlirRankedTensorTypeGetEncoding(mlirValueGetType(empty)).ptr)
-      continue;
-    if (!check_sizes(job, *op))
-      return false;
-    bool shares = false; // A slice and the insertion that follows it must see one buffer.
-    FOR_USES (use, empty)
-      shares |= op_in(user(use), "tensor.") && !op_is(user(use), "tensor.dim");
-    for (MlirOpOperand use; (use = mlirValueGetFirstUse(empty)).ptr;) {
-      Builder builder = builder_before(shares ? *op : user(use));
-      MlirValue alloc = build_shape_cast(&builder, build_concrete_alloc(job, &builder, empty),
-                                         mlirValueGetType(empty));
-      if (shares)
-        mlirValueReplaceAllUsesOfWith(empty, alloc);
-      else
-        mlirOperationSetOperand(user(use), mlirOpOperandGetOperandNumber(use), alloc);
+    if (result_count(*op) == 1 && is_plain_empty(result(*op, 0))) {
+      if (!check_sizes(job, *op))
+        return false;
+      if (must_be_shared(result(*op, 0)))
+        mlirValueReplaceAllUsesOfWith(result(*op, 0), build_alloc(job, *op, result(*op, 0)));
     }
+    for (int i = 0; i < operand_count(*op); i++)
+      if (is_plain_empty(operand(*op, i)))
+        mlirOperationSetOperand(*op, i, build_alloc(job, *op, operand(*op, i)));
   }
   return true;
 }

@@ -47,19 +47,23 @@ bool can_move(const Fusion *fusion, const Member *from, const Member *to) {
          (from->epoch == to->epoch || !reads_mutable(fusion->job, from->loop));
 }
 
-static bool escapes(const Fusion *fusion, MlirValue value, MlirBlock block) {
+static void note_uses(const Fusion *fusion, Member *member, MlirValue value, OutputUse *output) {
+  MlirBlock block = mlirOperationGetBlock(member->loop->op);
   FOR_USES (use, value) {
     MlirOperation op = user(use);
     const Step *step = job_step(fusion->job, op);
-    if (op_is(op, "tensor.dim") && !mlirValueGetFirstUse(result(op, 0)).ptr)
+    bool measures = op_is(op, "tensor.dim");
+    if (measures && !mlirValueGetFirstUse(result(op, 0)).ptr)
       continue;
-    if (!step || mlirOperationGetBlock(op).ptr != block.ptr)
-      return true;
-    if (!fusion->members[job_index(fusion->job, step)].loop &&
-        (!is_tensor_view(op) || escapes(fusion, result(op, 0), block)))
-      return true;
+    member->is_measured |= measures && !step;
+    bool is_near = step && mlirOperationGetBlock(op).ptr == block.ptr;
+    if (is_near && fusion->members[job_index(fusion->job, step)].loop)
+      continue;
+    if (is_near && is_tensor_view(op))
+      note_uses(fusion, member, result(op, 0), output);
+    else
+      output->escapes = true;
   }
-  return false;
 }
 
 static bool names(const Loop *loop, MlirValue value) {
@@ -94,12 +98,13 @@ static bool stores(MlirOperation op) {
 }
 
 static bool fuse_once(Job *job, void *changed) {
-  Fusion fusion = {job, NEW(&job->arena, Member, job->steps.count), false};
+  Fusion fusion = {job, NEW(&job->arena, Member, job->steps.count), absorb_transposes(job)};
   for (int i = 0, epoch = 0; i < job->steps.count; i++) {
     const Step *step = &job->steps.items[i];
     if (step->loop && result_count(step->op))
-      fusion.members[i] =
-          (Member){step->loop, epoch, NEW(&job->arena, OutputUse, result_count(step->op))};
+      fusion.members[i] = (Member){.loop = step->loop,
+                                   .epoch = epoch,
+                                   .uses = NEW(&job->arena, OutputUse, result_count(step->op))};
     else if (job->placement.any_mutable)
       epoch += stores(step->op);
   }
@@ -108,7 +113,7 @@ static bool fuse_once(Job *job, void *changed) {
       continue;
     MlirOperation op = member->loop->op;
     for (int i = 0; i < result_count(op); i++)
-      member->uses[i].escapes |= escapes(&fusion, result(op, i), mlirOperationGetBlock(op));
+      note_uses(&fusion, member, result(op, i), &member->uses[i]);
     link_to_producers(&fusion, member);
   }
   recompute_producers(&fusion);

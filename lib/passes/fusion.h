@@ -13,8 +13,9 @@ typedef struct {
 
 // A loop on tensors, and what is known of its neighbours.
 struct Member {
-  Loop *loop; // NULL for other steps, and once all its work has moved into its readers.
-  int epoch;  // How many stores come before it.
+  Loop *loop;       // NULL for other steps, and once all its work has moved into its readers.
+  int epoch;        // How many stores come before it.
+  bool is_measured; // This round has added a read of a result's size, which no step stands for.
   OutputUse *uses;
   VEC(Member *) readers;
   struct Group *group;
@@ -34,6 +35,8 @@ bool reads_in_order(const Loop *loop, const Access *input, const Loop *producer,
 // Whether the work of `from` may be done where `to` is.
 bool can_move(const Fusion *fusion, const Member *from, const Member *to);
 
+// Points matmuls at the sources of their transposed operands. Returns whether there were any.
+bool absorb_transposes(Job *job);
 // Recomputes producers inside their readers, where that pays.
 void recompute_producers(Fusion *fusion);
 // Joins loops over the same elements, and writes all that changed.

@@ -15,7 +15,7 @@ enum {
   SMALL_ELEMENTS = 1 << 14,
   SMALL_COST = 4,
   // A sibling's result waits in memory from the group's position on, so it must not move far.
-  MOST_OPS_TO_CROSS = 4,
+  MOST_OPS_TO_CROSS = 3,
   TEMPORARIES = 3,
 };
 
@@ -251,6 +251,9 @@ static void place_member(Grouper *grouper, Member *member) {
     try_neighbour(grouper, member, stranger, group_of(stranger)->is_closed);
 
   Group *group = group_of(member);
+  group->is_closed |= member->is_measured;
+  for (int i = 0; i < loop->rank; i++)
+    close_producer(grouper, loop->sizes[i].value, group);
   FOR_EACH (input, loop->inputs) {
     close_producer(grouper, input->value, group);
     if (is_flat(loop, input))

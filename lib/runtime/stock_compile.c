@@ -68,9 +68,14 @@ static bool all_functions_defined(MlirOperation module) {
   return true;
 }
 
-// arith-expand would turn these into comparisons, which take -0 and +0 to be equal.
-static MlirWalkResult keep_signs_of_zero(MlirOperation op, void *unused) {
+// Upstream marks the casts around each half op as fit to fold away, and arith-expand would turn
+// minimum and maximum into comparisons, which take -0 and +0 to be equal.
+static MlirWalkResult keep_values(MlirOperation op, void *unused) {
   (void)unused;
+  if (op_is(op, "arith.extf") || op_is(op, "arith.truncf"))
+    mlirOperationSetAttributeByName(
+        op, ref("fastmath"),
+        mlirAttributeParseGet(mlirOperationGetContext(op), ref("#arith.fastmath<none>")));
   bool is_maximum = op_is(op, "arith.maximumf");
   if ((is_maximum || op_is(op, "arith.minimumf")) &&
       mlirTypeIsAFloat(mlirValueGetType(result(op, 0)))) {
@@ -101,7 +106,7 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
        run_pipeline(module, TO_LOOPS);
   arena_free(&scratch);
   if (ok)
-    mlirOperationWalk(module, keep_signs_of_zero, NULL, MlirWalkPostOrder);
+    mlirOperationWalk(module, keep_values, NULL, MlirWalkPostOrder);
   return ok && run_pipeline(module, TO_LLVM);
 }
 
