@@ -12,3 +12,7 @@ scalar_types: [i32, i64, f32]
 max_blocks: 65535
 # Our own bound: not confirmed against a vendor's source.
 max_arguments: 128
+lacks:
+  # The vendor takes narrow powers through floats, and has none for i64. A constant exponent is
+  # multiplied out before this matters.
+  math.ipowi: all
