@@ -2,6 +2,7 @@
 #include "support/glue.h"
 
 #include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Support.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -16,6 +17,28 @@ void glue_emit(MlirLocation location, MlirDiagnosticSeverity severity, const cha
   else
     emitRemark(unwrap(location), message);
 }
+
+GlueShape glue_shape(MlirType type) {
+  ArrayRef<int64_t> sizes;
+  if (auto tensor = dyn_cast<RankedTensorType>(unwrap(type)))
+    sizes = tensor.getShape();
+  else if (auto memref = dyn_cast<MemRefType>(unwrap(type)))
+    sizes = memref.getShape();
+  else
+    return {nullptr, -1};
+  return {sizes.data(), static_cast<int>(sizes.size())};
+}
+
+MlirType glue_element_type(MlirType type) {
+  if (auto tensor = dyn_cast<RankedTensorType>(unwrap(type)))
+    return wrap(tensor.getElementType());
+  auto memref = dyn_cast<MemRefType>(unwrap(type));
+  return memref ? wrap(memref.getElementType()) : type;
+}
+
+MlirStringRef glue_op_name(MlirOperation op) { return wrap(unwrap(op)->getName().getStringRef()); }
+
+MlirOperation glue_definition(MlirValue value) { return wrap(unwrap(value).getDefiningOp()); }
 
 unsigned glue_effects(MlirOperation op) {
   auto effects = getEffectsRecursively(unwrap(op));

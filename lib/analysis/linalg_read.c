@@ -39,14 +39,23 @@ static bool add_linear(MlirAffineExpr expr, int64_t scale, int64_t *row) {
          add_linear(left, scale * mlirAffineConstantExprGetValue(right), row);
 }
 
-static bool read_map(Arena *arena, MlirAttribute attribute, IndexMap *map) {
+static bool read_map(LoopReader *reader, MlirAttribute attribute, IndexMap *map) {
+  Arena *arena = reader->sizes->arena;
+  const IndexMap *known = map_get(&reader->index_maps, attribute.ptr, 0);
+  if (known) {
+    *map = *known;
+    return true;
+  }
   MlirAffineMap affine = mlirAffineMapAttrGetValue(attribute);
   *map = index_map_new(arena, (int)mlirAffineMapGetNumResults(affine),
                        (int)mlirAffineMapGetNumDims(affine));
   for (int row = 0; row < map->rows; row++)
     if (!add_linear(mlirAffineMapGetResult(affine, row), 1, map_row(*map, row)))
       return false;
-  return map->loops <= NPU_MAX_RANK;
+  if (map->loops > NPU_MAX_RANK)
+    return false;
+  map_put(arena, &reader->index_maps, attribute.ptr, 0, arena_copy(arena, map, sizeof *map));
+  return true;
 }
 
 // Numbers the loops in the order of the first output's dimensions, so that it is flat.
@@ -70,17 +79,19 @@ static void order_loops(Arena *arena, IndexMap *maps, int count, IndexMap first,
 // Prefers a static size, then that of an output, which comes last.
 static bool find_sizes(Sizes *analysis, MlirOperation op, const IndexMap *maps, Size *sizes) {
   unsigned found = 0;
-  for (int i = operand_count(op); i-- > 0;)
+  unsigned is_static = 0, all = (1U << maps[0].loops) - 1;
+  for (int i = operand_count(op); i-- > 0 && is_static != all;)
     for (int dim = 0; dim < maps[i].rows; dim++) {
       int counter = row_counter(maps[i], dim);
-      if (counter < 0 || (found & 1U << counter && sizes[counter].constant != DYNAMIC))
+      if (counter < 0 || is_static & 1U << counter)
         continue;
       Size size = size_of(analysis, operand(op, i), dim);
       if (!(found & 1U << counter) || size.constant != DYNAMIC)
         sizes[counter] = size;
       found |= 1U << counter;
+      is_static |= size.constant != DYNAMIC ? 1U << counter : 0;
     }
-  return found == (1U << maps[0].loops) - 1;
+  return found == all;
 }
 
 static bool writes_each_element_once(const Loop *loop, const Access *output) {
@@ -97,8 +108,8 @@ static bool writes_each_element_once(const Loop *loop, const Access *output) {
 // Dropping a loop of size 1 can turn `d0 + d1` into `d0`, which would claim equal sizes.
 static bool keeps_meaning(const Loop *loop, const Access *access, IndexMap written) {
   for (int dim = 0; dim < written.rows; dim++) {
-    int counter = row_counter(access->map, dim);
-    if (counter >= 0 && row_counter(written, dim) < 0 &&
+    int counter = row_counter(written, dim) < 0 ? row_counter(access->map, dim) : -1;
+    if (counter >= 0 &&
         (access->shape[dim] == DYNAMIC || access->shape[dim] != loop->sizes[counter].constant))
       return false;
   }
@@ -227,7 +238,7 @@ Loop *linalg_read(LoopReader *reader, MlirOperation op) {
   if (first_output == count || (result_count(op) && result_count(op) != count - first_output))
     return NULL;
   for (int i = 0; i < count; i++)
-    if (!read_map(arena, mlirArrayAttrGetElement(written, i), &maps[i]))
+    if (!read_map(reader, mlirArrayAttrGetElement(written, i), &maps[i]))
       return NULL;
   order_loops(arena, maps, count, maps[first_output], &order);
   if (!find_sizes(reader->sizes, op, maps, sizes))

@@ -48,10 +48,16 @@ int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]) {
 }
 
 int row_counter(IndexMap map, int row) {
-  int loops[NPU_MAX_RANK];
   const int64_t *entries = map_row(map, row);
-  return row_terms(map, row, loops) == 1 && entries[0] == 0 && entries[1 + loops[0]] == 1 ? loops[0]
-                                                                                          : -1;
+  int found = -1;
+  for (int counter = 0; counter < map.loops; counter++) {
+    if (!entries[1 + counter])
+      continue;
+    if (found >= 0 || entries[1 + counter] != 1)
+      return -1;
+    found = counter;
+  }
+  return entries[0] ? -1 : found;
 }
 
 Loop *loop_new(Arena *arena, const Loop *like, int rank, const Size *sizes) {

@@ -59,7 +59,7 @@ static int read_expanded_op(Body *body, MlirOperation op, const int operands[3])
 int body_read_op(Body *body, MlirOperation op, const int operands[3]) {
   if (result_count(op) != 1 || type_of(result(op, 0)) == NPU_NO_TYPE)
     return NO_NODE;
-  Opcode code = opcode_named(mlirIdentifierStr(mlirOperationGetName(op)));
+  Opcode code = opcode_named(glue_op_name(op));
   if (code == NO_OPCODE)
     return read_expanded_op(body, op, operands);
   OpKind kind = SCALAR_OPS[code].kind;
@@ -167,5 +167,10 @@ Loop *loop_read(LoopReader *reader, MlirOperation op) {
       return NULL;
   reader->obstacle = "is not an op that kernels hold";
   Loop *loop = op_in(op, "linalg.") ? linalg_read(reader, op) : read_broadcasting_op(reader, op);
-  return loop ? loop_compact(loop) : NULL;
+  if (!loop)
+    return NULL;
+  Loop *compact = loop_compact(loop);
+  // Otherwise the op would go on using a value that no pass knows it needs.
+  compact->is_stale |= compact->inputs.count != loop->inputs.count;
+  return compact;
 }

@@ -13,6 +13,7 @@ typedef struct {
   bool check_sizes;           // Add host checks that the operands' sizes agree.
   bool failed;                // An error was reported.
   const char *obstacle;       // Why the last op could not be read.
+  Map index_maps;             // By attribute.
 } LoopReader;
 
 // NULL if a pointwise op holds something that a loop cannot. Graph ops must be promoted.

@@ -192,8 +192,7 @@ static MlirBlock write_body(const Writer *writer, const int *arguments) {
   MlirBlock block = mlirBlockCreate(0, NULL, NULL);
   Builder builder = builder_at_end(block, loop->body.location);
   FOR_EACH (value, writer->operands)
-    mlirBlockAddArgument(block, mlirShapedTypeGetElementType(mlirValueGetType(*value)),
-                         builder.location);
+    mlirBlockAddArgument(block, glue_element_type(mlirValueGetType(*value)), builder.location);
   MlirValue *values = NEW(arena, MlirValue, loop->body.nodes.count);
   for (int n = 0; n < loop->body.nodes.count; n++) {
     const Node *node = node_at(&loop->body, n);

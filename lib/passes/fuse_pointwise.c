@@ -93,8 +93,10 @@ static void link_to_producers(Fusion *fusion, Member *member) {
       loop->is_stale = true;
 }
 
+// The ops inside structured control flow are steps of their own.
 static bool stores(MlirOperation op) {
-  return !op_is(op, "cf.assert") && glue_effects(op) & EFFECT_WRITE;
+  bool only_holds = mlirOperationGetNumRegions(op) && (op_in(op, "scf.") || op_in(op, "affine."));
+  return !only_holds && !op_is(op, "cf.assert") && glue_effects(op) & EFFECT_WRITE;
 }
 
 static bool fuse_once(Job *job, void *changed) {

@@ -1,4 +1,4 @@
-// The state that the two halves of --npu-fuse-pointwise share.
+// The state that the parts of --npu-fuse-pointwise share.
 #ifndef NPU_PASSES_FUSION_H
 #define NPU_PASSES_FUSION_H
 

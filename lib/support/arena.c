@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_CHUNK_BYTES = 1 << 12, LARGEST_CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
+enum { FIRST_CHUNK_BYTES = 1 << 12, LARGEST_CHUNK_BYTES = 1 << 16, ALIGNMENT = 16 };
 
 struct ArenaChunk {
   struct ArenaChunk *previous;

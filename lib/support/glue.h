@@ -11,6 +11,20 @@ extern "C" {
 
 void glue_emit(MlirLocation location, MlirDiagnosticSeverity severity, const char *message);
 
+// The C API answers these too, but through an interface look-up for each size, and passes ask
+// often.
+typedef struct {
+  const int64_t *sizes;
+  int rank; // -1 for anything but a ranked tensor or memref.
+} GlueShape;
+
+GlueShape glue_shape(MlirType type);
+// The type itself, unless it is a ranked tensor or memref.
+MlirType glue_element_type(MlirType type);
+MlirStringRef glue_op_name(MlirOperation op);
+// Null for a block argument.
+MlirOperation glue_definition(MlirValue value);
+
 enum { EFFECT_READ = 1, EFFECT_WRITE = 2 };
 // What the op, or an op inside it, may do to memory. An unknown op may do both.
 unsigned glue_effects(MlirOperation op);

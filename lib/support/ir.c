@@ -51,16 +51,11 @@ MlirAttribute signature_attribute(MlirOperation function, const char *list, int 
   return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(all, index), ref(name));
 }
 
-int type_rank(MlirType type) {
-  return mlirTypeIsARankedTensor(type) || mlirTypeIsAMemRef(type) ? (int)mlirShapedTypeGetRank(type)
-                                                                  : -1;
-}
-
 int shape_of(MlirType type, int64_t shape[NPU_MAX_RANK]) {
-  int rank = type_rank(type);
-  for (int dim = 0; dim < rank && dim < NPU_MAX_RANK; dim++)
-    shape[dim] = mlirShapedTypeGetDimSize(type, dim);
-  return rank;
+  GlueShape found = glue_shape(type);
+  for (int dim = 0; dim < found.rank && dim < NPU_MAX_RANK; dim++)
+    shape[dim] = found.sizes[dim];
+  return found.rank;
 }
 
 MlirType tensor_type(MlirContext context, int rank, const int64_t *shape, NpuType element) {

@@ -37,14 +37,13 @@ static inline bool ref_is(MlirStringRef string, const char *expected) {
   return string.length == strlen(expected) && memcmp(string.data, expected, string.length) == 0;
 }
 // MLIR keeps a zero byte after each identifier.
-static inline const char *op_name(MlirOperation op) {
-  return mlirIdentifierStr(mlirOperationGetName(op)).data;
-}
+static inline const char *op_name(MlirOperation op) { return glue_op_name(op).data; }
 static inline bool op_is(MlirOperation op, const char *name) {
-  return op.ptr && ref_is(mlirIdentifierStr(mlirOperationGetName(op)), name);
+  return op.ptr && ref_is(glue_op_name(op), name);
 }
 static inline bool op_in(MlirOperation op, const char *prefix) {
-  return op.ptr && strncmp(op_name(op), prefix, strlen(prefix)) == 0;
+  MlirStringRef name = op.ptr ? glue_op_name(op) : ref("");
+  return name.length >= strlen(prefix) && memcmp(name.data, prefix, strlen(prefix)) == 0;
 }
 static inline int operand_count(MlirOperation op) { return (int)mlirOperationGetNumOperands(op); }
 static inline int result_count(MlirOperation op) { return (int)mlirOperationGetNumResults(op); }
@@ -54,9 +53,7 @@ static inline MlirLocation location_of(MlirOperation op) { return mlirOperationG
 static inline bool same(MlirValue a, MlirValue b) { return a.ptr == b.ptr; }
 static inline MlirOperation user(MlirOpOperand use) { return mlirOpOperandGetOwner(use); }
 // Null for a block argument.
-static inline MlirOperation definition(MlirValue value) {
-  return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : NO_OP;
-}
+static inline MlirOperation definition(MlirValue value) { return glue_definition(value); }
 MlirBlock block_of(MlirValue value);
 // `op` or its nearest ancestor of that name; null if there is none.
 MlirOperation enclosing(MlirOperation op, const char *name);
@@ -75,10 +72,10 @@ static inline bool is_tensor(MlirValue v) { return mlirTypeIsARankedTensor(mlirV
 static inline bool is_memref(MlirValue v) { return mlirTypeIsAMemRef(mlirValueGetType(v)); }
 static inline bool is_shaped(MlirValue v) { return is_tensor(v) || is_memref(v); }
 // -1 for anything but a ranked tensor or memref.
-int type_rank(MlirType type);
+static inline int type_rank(MlirType type) { return glue_shape(type).rank; }
 static inline int rank_of(MlirValue v) { return type_rank(mlirValueGetType(v)); }
 static inline int64_t dim_of(MlirValue v, int dim) {
-  return mlirShapedTypeGetDimSize(mlirValueGetType(v), dim);
+  return glue_shape(mlirValueGetType(v)).sizes[dim];
 }
 int shape_of(MlirType type, int64_t shape[NPU_MAX_RANK]);
 MlirType tensor_type(MlirContext context, int rank, const int64_t *shape, NpuType element);

@@ -2,6 +2,7 @@
 
 #include "mlir-c/BuiltinAttributes.h"
 #include "mlir-c/BuiltinTypes.h"
+#include "support/glue.h"
 
 #include <float.h>
 #include <math.h>
@@ -56,10 +57,7 @@ static NpuType scalar_type(MlirType type) {
                                  : NPU_NO_TYPE;
 }
 
-NpuType element_type(MlirType type) {
-  bool shaped = mlirTypeIsARankedTensor(type) || mlirTypeIsAMemRef(type);
-  return scalar_type(shaped ? mlirShapedTypeGetElementType(type) : type);
-}
+NpuType element_type(MlirType type) { return scalar_type(glue_element_type(type)); }
 
 NpuType type_of(MlirValue value) { return element_type(mlirValueGetType(value)); }
 
