@@ -52,8 +52,12 @@ add_library(npu-compiler OBJECT ${compiler} builtin_targets.c
   dialect/Bufferization.cpp dialect/Dialect.cpp dialect/Glue.cpp dialect/GraphOps.cpp dialect/Passes.cpp)
 add_dependencies(npu-compiler npu-tablegen)
 
+add_custom_command(OUTPUT triton_prelude.c DEPENDS lib/emit/triton_prelude.py cmake/EmbedFile.cmake
+  COMMAND "${CMAKE_COMMAND}" "-DINPUT=${PROJECT_SOURCE_DIR}/lib/emit/triton_prelude.py" -DNAME=TRITON_PRELUDE
+          -DOUTPUT=triton_prelude.c -P "${PROJECT_SOURCE_DIR}/cmake/EmbedFile.cmake")
+
 file(GLOB back_ends CONFIGURE_DEPENDS lib/emit/*.c lib/runtime/*.c lib/driver/*.c)
-add_library(NPU SHARED ${back_ends} dialect/Tools.cpp)
+add_library(NPU SHARED ${back_ends} triton_prelude.c dialect/Tools.cpp)
 target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries OpenMP::OpenMP_C)
 target_link_options(NPU PRIVATE LINKER:--build-id LINKER:--no-undefined)
 target_include_directories(NPU INTERFACE $<INSTALL_INTERFACE:include>)
