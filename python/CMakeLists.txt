@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 add_library(npu-python MODULE ${sources})
 target_include_directories(npu-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(npu-python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
-target_link_libraries(npu-python PRIVATE NPU)
+target_link_libraries(npu-python PRIVATE NPU ${CMAKE_DL_LIBS})
 set_target_properties(npu-python PROPERTIES PREFIX "" OUTPUT_NAME _C SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python/npu_mlir")
 

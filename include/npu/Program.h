@@ -56,6 +56,7 @@ typedef struct {
   bool (*allocate)(void *self, NpuTensor *tensor, bool onHost);
   void (*release)(void *self, void *owner);
   // `kernel` counts the module's kernels; `arguments` are in the order of that kernel's.
+  // Scalars and the program's constants have no `owner`, and are in host memory.
   bool (*launch)(void *self, int kernel, const NpuTensor *const *arguments, int count);
   bool (*copy)(void *self, const NpuTensor *to, const NpuTensor *from);
 } NpuDevice;

@@ -40,6 +40,7 @@ static Bits scalar_in(const Frame *frame, const Instruction *instruction, int op
 static bool set_scalar(Slot *slot, NpuType type, Bits bits) {
   slot->scalar = bits;
   slot->tensor.data = &slot->scalar;
+  slot->tensor.owner = NULL;
   slot->tensor.type = type;
   slot->tensor.rank = 0;
   return true;
@@ -154,7 +155,7 @@ static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slo
 static bool copy(Frame *frame, const NpuTensor *to, const NpuTensor *from) {
   if (memcmp(to->sizes, from->sizes, sizeof(int64_t) * (size_t)to->rank) != 0)
     return STOP(frame, "the tensor and its destination differ in size");
-  if (frame->device->copy && to->owner && from->owner)
+  if (frame->device->copy && to->owner)
     return frame->device->copy(frame->device->self, to, from) ||
            STOP(frame, "the device could not copy a tensor");
   NpuTensor between = {0};

@@ -1,11 +1,12 @@
-// Call(program, dtypes, allocate, allocate_on_host, after_write, on_overlap): a program bound to
-// the functions of an array library. Its `run` checks, allocates and launches in one call.
+// Call(program, dtypes, allocate, allocate_on_host, after_write, on_overlap, device=None): a
+// program bound to the functions of an array library. Its `run` checks, allocates and launches in
+// one call.
 #include "extension.h"
 
 enum { TENSORS_ON_STACK = 24, LEAST_ELEMENTS_TO_FREE_THE_GIL = 1 << 15 };
 
 // A reference to each of the constructor's arguments.
-enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, AFTER_WRITE, ON_OVERLAP, FIELDS };
+enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, AFTER_WRITE, ON_OVERLAP, DEVICE, FIELDS };
 
 typedef struct {
   PyObject_HEAD PyObject *fields[FIELDS];
@@ -54,6 +55,14 @@ static void release(void *self, void *owner) {
   leave_python(self);
 }
 
+static bool launch(void *self, int kernel, const NpuTensor *const *arguments, int count) {
+  return device_launch(((Running *)self)->call->fields[DEVICE], kernel, arguments, count);
+}
+
+static bool copy(void *self, const NpuTensor *to, const NpuTensor *from) {
+  return device_copy(((Running *)self)->call->fields[DEVICE], to, from);
+}
+
 static int64_t elements_of(const NpuTensor *tensor) {
   int64_t count = 1;
   for (int dim = 0; dim < tensor->rank; dim++)
@@ -100,8 +109,12 @@ static PyObject *run_with(const Call *call, PyObject *const *arguments, NpuTenso
     elements += elements_of(&tensors[i]);
     writes |= parameter->isMemRef;
   }
-  Running running = {call, elements >= LEAST_ELEMENTS_TO_FREE_THE_GIL ? PyEval_SaveThread() : NULL};
-  NpuDevice device = {.self = &running, .allocate = allocate, .release = release};
+  // Work for a device is only queued, which takes no time worth sharing.
+  bool on_device = call->fields[DEVICE] != Py_None,
+       frees_gil = !on_device && elements >= LEAST_ELEMENTS_TO_FREE_THE_GIL;
+  Running running = {call, frees_gil ? PyEval_SaveThread() : NULL};
+  NpuDevice device = {&running, allocate, release, on_device ? launch : NULL,
+                      on_device ? copy : NULL};
   NpuTensor *results = tensors + signature->argumentCount;
   char *messages;
   NpuStatus status = npuRun(program, tensors, results, &device, &messages);
@@ -139,11 +152,11 @@ static PyObject *run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
 }
 
 static PyObject *call_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  PyObject *fields[FIELDS];
+  PyObject *fields[FIELDS] = {[DEVICE] = Py_None};
   (void)keywords;
-  if (!PyArg_ParseTuple(arguments, "O!O!OOOO", ProgramType, &fields[PROGRAM], &PyTuple_Type,
+  if (!PyArg_ParseTuple(arguments, "O!O!OOOO|O!", ProgramType, &fields[PROGRAM], &PyTuple_Type,
                         &fields[DTYPES], &fields[ALLOCATE], &fields[ALLOCATE_ON_HOST],
-                        &fields[AFTER_WRITE], &fields[ON_OVERLAP]))
+                        &fields[AFTER_WRITE], &fields[ON_OVERLAP], DeviceType, &fields[DEVICE]))
     return NULL;
   Call *call = (Call *)PyType_GenericAlloc(type, 0);
   for (int i = 0; call && i < FIELDS; i++)

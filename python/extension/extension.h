@@ -17,8 +17,12 @@ typedef struct {
   PyObject *messages;
 } Program;
 
-extern PyType_Spec CALL_SPEC;
-extern PyTypeObject *ProgramType;
+extern PyType_Spec CALL_SPEC, DEVICE_SPEC;
+extern PyTypeObject *ProgramType, *DeviceType;
+
+// NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.
+bool device_launch(PyObject *device, int kernel, const NpuTensor *const *arguments, int count);
+bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from);
 
 // Describes a PyTorch tensor, or an object with the buffer protocol. `owner` is the object,
 // borrowed.

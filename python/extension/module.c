@@ -3,7 +3,7 @@
 #include <string.h>
 
 PyObject *CompileError;
-PyTypeObject *ProgramType;
+PyTypeObject *ProgramType, *DeviceType;
 
 static PyObject *take_text(char *text) {
   size_t length = text ? strlen(text) : 0;
@@ -140,9 +140,11 @@ static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUN
 PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python chooses the name.
   PyObject *module = PyModule_Create(&MODULE), *call_type = PyType_FromSpec(&CALL_SPEC);
   ProgramType = (PyTypeObject *)PyType_FromSpec(&PROGRAM_SPEC);
+  DeviceType = (PyTypeObject *)PyType_FromSpec(&DEVICE_SPEC);
   CompileError = PyErr_NewException("npu_mlir.CompileError", PyExc_ValueError, NULL);
   if (module && (PyModule_AddObjectRef(module, "Call", call_type) ||
                  PyModule_AddObjectRef(module, "Program", (PyObject *)ProgramType) ||
+                 PyModule_AddObjectRef(module, "Device", (PyObject *)DeviceType) ||
                  PyModule_AddObjectRef(module, "CompileError", CompileError)))
     Py_CLEAR(module);
   Py_XDECREF(call_type);

@@ -14,6 +14,19 @@ class Program:
     def signature(self) -> tuple[list[_Parameter], list[_Parameter], bool]: ...
     def messages(self) -> str: ...
 
+# The tensor that owns the memory if there is one, an address, an NpuType, sizes and strides.
+_View = tuple[Any, int, int, tuple[int, ...], tuple[int, ...]]
+
+class Device:
+    def __init__(
+        self,
+        launch: Callable[[int, list[_View]], bytes | None],
+        copy: Callable[[_View, _View], Any],
+        current_stream: Callable[[int], int] | None,
+        index: int,
+        /,
+    ) -> None: ...
+
 class Call:
     def __init__(
         self,
@@ -23,6 +36,7 @@ class Call:
         allocate_on_host: _Allocator,
         after_write: Callable[[list[Any]], Any] | None,
         on_overlap: Callable[[list[Any]], Any] | None,
+        device: Device = ...,
         /,
     ) -> None: ...
     def run(self, *arguments: Any) -> Any: ...

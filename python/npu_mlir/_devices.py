@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from npu_mlir import _C
+from npu_mlir import _C, _triton
 from npu_mlir._function import TYPE_NAMES
 from npu_mlir._mlir import Unsupported
 from npu_mlir._segment import Segment, module
@@ -19,13 +19,18 @@ allocate_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
 
 
 @functools.cache
-def _warn_once(kind: str) -> None:
-    warnings.warn(f"npu_mlir cannot drive {kind} tensors; their ops run in PyTorch", stacklevel=2)
+def _warn_once(kind: str, reason: str) -> None:
+    message = f"npu_mlir cannot drive {kind} tensors ({reason}); their ops run in PyTorch"
+    warnings.warn(message, stacklevel=2)
+
+
+def _runs_triton(device: torch.device) -> bool:
+    return device.type != "cpu"
 
 
 def check(device: torch.device) -> None:
-    if device.type != "cpu":
-        _warn_once(device.type)
+    if _runs_triton(device) and (reason := _triton.obstacle(device)):
+        _warn_once(device.type, reason)
         raise Unsupported(f"kernels cannot run on {device.type}")
 
 
@@ -47,12 +52,29 @@ def compile_program(source: str, target: str | None) -> _C.Program:
     return _program(source, target, _contents(target))
 
 
+@functools.lru_cache(maxsize=1024)
+def _driver(
+    source: str, target: str | None, _target_file: bytes, device: torch.device
+) -> _C.Device:
+    return _triton.driver(source, target, device)
+
+
 def compile_segment(
     segment: Segment, outputs: Sequence[Node], target: str | None
 ) -> Callable[..., Any]:
     in_pytorch = segment.in_pytorch(outputs)
+    device = segment.device
+    allocate = allocate_on_cpu
+    driver = []
     try:
-        program = compile_program(module(segment.function("main", outputs)), target)
+        source = module(segment.function("main", outputs))
+        if _runs_triton(device):
+            target = target or _triton.target_of(device)
+            allocate = _triton.allocator(device)
+            driver = [_driver(source, target, _contents(target), device)]
+        program = compile_program(source, target)
+        if driver and program.signature()[2]:
+            raise _C.CompileError("only a CPU could run its host code")
         results = [DTYPES[kind] for kind, _, _ in program.signature()[1]]
         if results != [node.meta["val"].dtype for node in outputs]:
             raise _C.CompileError(f"its results would be {results}")
@@ -63,6 +85,5 @@ def compile_segment(
             return in_pytorch(arguments)
 
         return uncompiled
-    return _C.Call(
-        program, DTYPES, allocate_on_cpu, allocate_on_cpu, torch._C._increment_version, in_pytorch
-    ).run
+    after_write = torch._C._increment_version
+    return _C.Call(program, DTYPES, allocate, allocate_on_cpu, after_write, in_pytorch, *driver).run

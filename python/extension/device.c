@@ -1,0 +1,140 @@
+// Device(launch, copy, current_stream, index): where a Call's kernels run, if not on the CPU.
+//
+// `launch(kernel, views)` runs a kernel's launcher in Python. On CUDA it may answer with a recipe:
+// a CudaKernel, then the 64-bit words that follow the kernel's own arguments. Later launches with
+// the same sizes, strides and alignment then go straight to the driver.
+#include "extension.h"
+
+#include "device_cuda.h"
+
+enum { MOST_RECIPES = 4096, ALIGNMENT = 16 };
+enum { LAUNCH, COPY, CURRENT_STREAM, INDEX, RECIPES, FIELDS };
+
+typedef struct {
+  PyObject_HEAD PyObject *fields[FIELDS];
+  void *context; // CUDA's, once there is a recipe.
+} Device;
+
+static PyObject *view_of(const NpuTensor *tensor) {
+  return Py_BuildValue(
+      "ONiNN", tensor->owner ? tensor->owner : Py_None, PyLong_FromVoidPtr(tensor->data),
+      tensor->type, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank));
+}
+
+bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from) {
+  PyObject *answer =
+      PyObject_CallFunction(((Device *)device)->fields[COPY], "NN", view_of(to), view_of(from));
+  Py_XDECREF(answer);
+  return answer != NULL;
+}
+
+static PyObject *launch_in_python(const Device *device, int kernel,
+                                  const NpuTensor *const *arguments, int count) {
+  PyObject *views = PyList_New(count);
+  for (int i = 0; views && i < count; i++) {
+    PyObject *view = view_of(arguments[i]);
+    if (!view || PyList_SetItem(views, i, view) != 0)
+      Py_CLEAR(views);
+  }
+  return views ? PyObject_CallFunction(device->fields[LAUNCH], "iN", kernel, views) : NULL;
+}
+
+// All that a launcher's choices depend on.
+static PyObject *key_of(int kernel, const NpuTensor *const *arguments, int count) {
+  int64_t words[1 + count * (1 + 2 * NPU_MAX_RANK)], *next = words;
+  *next++ = kernel;
+  for (int i = 0; i < count; i++) {
+    const NpuTensor *tensor = arguments[i];
+    *next++ = tensor->owner && (uintptr_t)tensor->data % ALIGNMENT == 0;
+    for (int dim = 0; dim < tensor->rank; dim++) {
+      *next++ = tensor->sizes[dim];
+      *next++ = tensor->strides[dim];
+    }
+  }
+  return PyBytes_FromStringAndSize((const char *)words, (char *)next - (char *)words);
+}
+
+static bool follow_recipe(const Device *device, PyObject *recipe, const NpuTensor *const *arguments,
+                          int count) {
+  PyObject *handle =
+      PyObject_CallFunctionObjArgs(device->fields[CURRENT_STREAM], device->fields[INDEX], NULL);
+  if (!handle)
+    return false;
+  void *stream = PyLong_AsVoidPtr(handle);
+  Py_DECREF(handle);
+  CudaKernel *kernel = (CudaKernel *)PyBytes_AsString(recipe);
+  int64_t *words = (int64_t *)(kernel + 1);
+  size_t word_count = ((size_t)PyBytes_Size(recipe) - sizeof *kernel) / sizeof *words;
+  void *parameters[(size_t)count + word_count];
+  for (int i = 0; i < count; i++)
+    parameters[i] = arguments[i]->owner ? (void *)&arguments[i]->data : arguments[i]->data;
+  for (size_t i = 0; i < word_count; i++)
+    parameters[(size_t)count + i] = &words[i];
+  PyThreadState *thread = PyEval_SaveThread(); // The driver waits when its queue is full.
+  const char *error = cuda_launch(device->context, kernel, stream, parameters);
+  PyEval_RestoreThread(thread);
+  if (error)
+    PyErr_Format(PyExc_RuntimeError, "CUDA could not launch a kernel: %s", error);
+  return !error;
+}
+
+static bool remember(Device *device, PyObject *key, PyObject *recipe) {
+  if (!PyBytes_Check(recipe) || PyBytes_Size(recipe) < (Py_ssize_t)sizeof(CudaKernel))
+    return true;
+  if (!device->context)
+    device->context = cuda_context((int)PyLong_AsLong(device->fields[INDEX]));
+  if (PyDict_Size(device->fields[RECIPES]) >= MOST_RECIPES)
+    PyDict_Clear(device->fields[RECIPES]);
+  return !device->context || PyDict_SetItem(device->fields[RECIPES], key, recipe) == 0;
+}
+
+bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments, int count) {
+  Device *device = (Device *)self;
+  PyObject *key = key_of(kernel, arguments, count);
+  if (!key)
+    return false;
+  PyObject *recipe = Py_XNewRef(PyDict_GetItem(device->fields[RECIPES], key));
+  bool ok = recipe ? follow_recipe(device, recipe, arguments, count)
+                   : (recipe = launch_in_python(device, kernel, arguments, count)) &&
+                         remember(device, key, recipe);
+  Py_XDECREF(recipe);
+  Py_DECREF(key);
+  return ok;
+}
+
+static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  PyObject *fields[FIELDS];
+  (void)keywords;
+  if (!PyArg_ParseTuple(arguments, "OOOO!", &fields[LAUNCH], &fields[COPY], &fields[CURRENT_STREAM],
+                        &PyLong_Type, &fields[INDEX]) ||
+      !(fields[RECIPES] = PyDict_New()))
+    return NULL;
+  Device *device = (Device *)PyType_GenericAlloc(type, 0);
+  for (int i = 0; device && i < FIELDS; i++)
+    device->fields[i] = Py_NewRef(fields[i]);
+  Py_DECREF(fields[RECIPES]);
+  return (PyObject *)device;
+}
+
+static int device_traverse(PyObject *self, visitproc visit, void *arg) {
+  for (int i = 0; i < FIELDS; i++)
+    Py_VISIT(((Device *)self)->fields[i]);
+  Py_VISIT(Py_TYPE(self));
+  return 0;
+}
+
+static void device_dealloc(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  for (int i = 0; i < FIELDS; i++)
+    Py_XDECREF(((Device *)self)->fields[i]);
+  PyObject_GC_Del(self);
+  Py_DECREF((PyObject *)type);
+}
+
+static PyType_Slot SLOTS[] = {{Py_tp_new, (void *)device_new},
+                              {Py_tp_dealloc, (void *)device_dealloc},
+                              {Py_tp_traverse, (void *)device_traverse},
+                              {0}};
+PyType_Spec DEVICE_SPEC = {"npu_mlir._C.Device", sizeof(Device), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, SLOTS};

@@ -1,0 +1,143 @@
+"""Runs a program's kernels on CUDA and NPU tensors, through the Triton module emitted for them."""
+
+import array
+import ctypes
+import functools
+import hashlib
+import importlib.util
+import linecache
+import re
+import types
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from npu_mlir import _C
+from npu_mlir._function import TYPE_NAMES
+
+if TYPE_CHECKING:
+    from npu_mlir._C import _View
+
+EMIT_TRITON = 3  # An NpuEmission.
+# By the start of torch.npu.get_device_name(). A3 parts have the vector cores of a 910B.
+ASCEND_TARGETS = {
+    "Ascend910B1": "ascend910b1",
+    "Ascend910B2": "ascend910b1",
+    "Ascend910B3": "ascend910b4",
+    "Ascend910B4": "ascend910b4",
+    "Ascend910_93": "ascend910b4",
+    "Ascend910_95": "ascend-a5",
+    "Ascend950": "ascend-a5",
+}
+SCRATCH_POINTERS = 2  # Triton's last parameters. They are null unless a kernel asks for scratch.
+
+
+def target_of(device: torch.device) -> str | None:
+    if device.type == "npu":
+        name = torch.get_device_module(device).get_device_name(device)
+        return next((to for chip, to in ASCEND_TARGETS.items() if name.startswith(chip)), None)
+    return "cuda" if device.type == "cuda" and torch.version.cuda else None
+
+
+@functools.cache
+def obstacle(device: torch.device) -> str | None:
+    """Why kernels cannot run on the device, if they cannot."""
+    if target_of(device) is None:
+        return "no target describes the device"
+    package, backend = ("triton-ascend", "ascend") if device.type == "npu" else ("triton", "nvidia")
+    if not all(map(importlib.util.find_spec, ["triton", f"triton.backends.{backend}"])):
+        return f"{package} is not installed"
+    import triton
+
+    is_recent = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 6)
+    return None if is_recent else f"{package} is older than 3.6"
+
+
+def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    def anywhere(sizes: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+    if device.type != "cuda":
+        return anywhere
+    # What Inductor allocates with. It skips the dispatcher.
+    on_current = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    if torch.cuda.device_count() == 1:
+        return on_current
+    return lambda *a: (on_current if torch._C._cuda_getDevice() == device.index else anywhere)(*a)
+
+
+def _import(code: str) -> types.ModuleType:
+    module = types.ModuleType(f"npu_mlir_{hashlib.sha256(code.encode()).hexdigest()[:16]}")
+    path = f"{module.__name__}.py"
+    # Triton reads a kernel's source back. An entry with no time is never checked against a file.
+    linecache.cache[path] = (len(code), None, code.splitlines(keepends=True), path)
+    exec(compile(code, path, "exec"), vars(module))
+    return module
+
+
+def _tensor(view: "_View") -> torch.Tensor:
+    owner, address, kind, sizes, strides = view
+    dtype = getattr(torch, TYPE_NAMES[kind])
+    if 0 in sizes:
+        return torch.empty(sizes, dtype=dtype, device="cpu")
+    if owner is None:
+        reach = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+        memory = (ctypes.c_char * (reach * dtype.itemsize)).from_address(address)
+        return torch.frombuffer(memory, dtype=dtype).as_strided(sizes, strides)
+    start = owner.storage_offset() + (address - owner.data_ptr()) // dtype.itemsize
+    return owner.detach().as_strided(sizes, strides, start)
+
+
+def _operand(view: "_View") -> Any:
+    owner, _, _, sizes, _ = view
+    if owner is None and sizes:
+        raise RuntimeError("a kernel on a device cannot read a constant tensor of the program")
+    return _tensor(view).item() if owner is None else _tensor(view)
+
+
+def _copy(to: "_View", source: "_View") -> None:
+    destination, values = _tensor(to), _tensor(source)
+    may_overlap = to[0] is source[0]
+    destination.copy_(values.clone() if may_overlap else values)
+
+
+def _passed(value: Any, kind: Any) -> Iterator[int]:
+    """The numbers in `value` that Triton did not make constants of the kernel."""
+    if isinstance(kind, tuple):
+        for each, its_kind in zip(value, kind, strict=True):
+            yield from _passed(each, its_kind)
+    elif kind != "constexpr":
+        yield value
+
+
+def _recipe(launch: Any, argument_count: int) -> bytes | None:
+    """For python/extension/device.c; None if this Triton calls its kernels in an unknown way."""
+    kernel, facts = launch.kernel, launch.kernel.metadata
+    added = [*kernel.src.signature.items()][argument_count:]
+    words = [word for name, kind in added for word in _passed(launch.layout[name], kind)]
+    words += [0] * SCRATCH_POINTERS
+    if _parameter_count(kernel) != argument_count + len(words):
+        return None
+    if facts.num_ctas != 1 or facts.global_scratch_size or facts.profile_scratch_size:
+        return None
+    threads = facts.num_warps * facts.target.warp_size
+    words[:0] = kernel.function, launch.blocks, threads, facts.shared
+    return array.array("q", words).tobytes()
+
+
+def _parameter_count(kernel: Any) -> int:
+    declared = re.search(r"\.entry [^(]*\(([^)]*)\)", kernel.asm["ptx"])
+    return declared[1].count(".param ") if declared else -1
+
+
+def driver(source: str, target: str | None, device: torch.device) -> _C.Device:
+    launchers = _import(_C.translate(source, target, EMIT_TRITON)[0]).LAUNCHERS
+    is_cuda = device.type == "cuda"
+
+    def launch(kernel: int, views: list["_View"]) -> bytes | None:
+        done = launchers[kernel](*map(_operand, views))
+        return _recipe(done, len(views)) if is_cuda and done and done.kernel else None
+
+    current_stream = torch._C._cuda_getCurrentRawStream if is_cuda else None
+    return _C.Device(launch, _copy, current_stream, device.index or 0)

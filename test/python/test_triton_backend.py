@@ -1,0 +1,175 @@
+"""torch.compile on the path for devices: on a GPU if there is one, else in Triton's interpreter."""
+
+import threading
+
+import pytest
+import torch
+import triton_interpreter
+from npu_mlir import _devices, _triton, selfcheck
+
+pytestmark = [
+    pytest.mark.filterwarnings("error:npu_mlir "),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+
+DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+only_gpu = pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def launches(monkeypatch):
+    """Each launch that went through Python."""
+    if DEVICE.type == "cpu":
+        triton_interpreter.enable(monkeypatch)
+        monkeypatch.setattr(_devices, "_runs_triton", lambda _device: True)
+        monkeypatch.setattr(_triton, "obstacle", lambda _device: None)
+    seen, real_import = [], _triton._import
+
+    def spying_import(code):
+        module = real_import(code)
+        launch = module.launch
+        module.launch = lambda *args, **kwargs: seen.append(args[2]) or launch(*args, **kwargs)
+        return module
+
+    monkeypatch.setattr(_triton, "_import", spying_import)
+    _devices._driver.cache_clear()
+    torch.compiler.reset()
+    yield seen
+    torch.compiler.reset()
+
+
+def compiled(function, target=None, **flags):
+    return torch.compile(function, backend="npu_mlir", options={"target": target}, **flags)
+
+
+def ramp(*shape, dtype=torch.float32):
+    return selfcheck.ramp(*shape, dtype=dtype).to(DEVICE)
+
+
+@pytest.mark.parametrize("target", ["cuda", "ascend910b4"])
+@pytest.mark.parametrize("check", [*selfcheck.core_faults()], ids=lambda check: check.name)
+def test_core_faults(check, target, launches):
+    selfcheck.run(check, DEVICE, target)
+    assert launches
+
+
+def test_a_host_scalar_is_passed_by_value(launches):
+    x, scale = ramp(64, dtype=torch.bfloat16), torch.tensor(0.25, dtype=torch.float64)
+    assert torch.equal(compiled(lambda x, s: x * s)(x, scale), x * scale)
+    assert [type(each) for each in launches[0]] == [torch.Tensor, float, torch.Tensor]
+
+
+def test_views_are_written_in_place(launches):
+    def update(x, y):
+        x[1:, ::2].mul_(y.T).add_(1)
+
+    x, want, y = ramp(5, 8), ramp(5, 8), ramp(4, 4)
+    compiled(update)(x, y)
+    update(want, y)
+    assert torch.equal(x, want) and launches
+
+
+def test_shifted_writes_read_the_old_values():
+    def shift(x):
+        x[1:] = x[:-1] * 2
+
+    x, want = ramp(5000), ramp(5000)
+    compiled(shift, "cuda")(x)
+    shift(want)
+    assert torch.equal(x, want)
+
+
+def test_what_the_target_lacks_runs_on_the_host(launches):
+    def function(x):
+        return ((x + 1).double() * 0.1).float() * 3
+
+    x = ramp(100)
+    assert torch.equal(compiled(function, "ascend910b4")(x), function(x))
+    assert launches and all(t.dtype == torch.float32 for each in launches for t in each)
+
+
+def test_gradients(launches):
+    def loss(x):
+        return (torch.nn.functional.gelu(x) * x).sum()
+
+    x = ramp(7, 9).requires_grad_()
+    (got,), (want,) = (torch.autograd.grad(f(x), x) for f in (compiled(loss), loss))
+    torch.testing.assert_close(got, want)
+    assert len(launches) >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("Ascend910B2C", "ascend910b1"), ("Ascend950PR_9579", "ascend-a5"), ("Ascend310P3", None)],
+)
+def test_the_target_comes_from_the_chip(name, target, monkeypatch):
+    class Npu:
+        type = "npu"
+        get_device_name = staticmethod(lambda _device: name)
+
+    monkeypatch.setattr(torch, "get_device_module", lambda _device: Npu)
+    assert _triton.target_of(Npu) == target
+
+
+def test_selfcheck_says_why_it_cannot_start(capsys):
+    assert selfcheck.main(["--device", "abacus"]) == 1
+    assert capsys.readouterr().err.startswith("error: cannot use abacus")
+
+
+@only_gpu
+def test_repeated_launches_skip_python(launches):
+    function, memory = compiled(lambda x, n: x * n + 1, dynamic=True), ramp(4200)
+    for _ in range(3):
+        for x in (memory[:4096], memory[1:4097], memory[:777]):
+            for n in (3, 2**40):
+                assert torch.equal(function(x, n), x * n + 1)
+    assert len(launches) <= 4
+
+
+@only_gpu
+def test_kernels_run_on_the_current_stream_with_no_synchronisation():
+    function, x = compiled(lambda x, s: x * s), ramp(4096)
+    function(x, torch.tensor(2.0, dtype=torch.float64))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # Capture fails on a blocking copy or a wait.
+        y = function(x, torch.tensor(3.0, dtype=torch.float64))
+    x.fill_(5)
+    graph.replay()
+    assert y.tolist() == [15] * 4096
+
+
+@only_gpu
+def test_new_threads_launch_too():
+    function, x, answers = compiled(lambda x: x * 2 + 1), ramp(999), []
+    function(x)
+    threads = [threading.Thread(target=lambda: answers.append(function(x))) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [torch.equal(answer, x * 2 + 1) for answer in answers] == [True] * 4
+
+
+@only_gpu
+def test_more_than_2_to_the_31_elements():
+    x = torch.ones(2**31 + 4096, dtype=torch.int8, device=DEVICE)
+    x[-1] = 5
+    function = compiled(lambda x: x * 3)
+    assert all(torch.equal(function(x), x * 3) for _ in range(2))
+
+
+@only_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_transformer_trains(dtype, launches):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).to(DEVICE, dtype)
+    function = compiled(model)
+    for length in (64, 64, 37):
+        x, weights = torch.randn(2, 4, length, 256, device=DEVICE, dtype=dtype)
+        outputs = [f(x) for f in (function, model)]
+        got, want = ([y, *torch.autograd.grad(y, model.parameters(), weights)] for y in outputs)
+        for ours, eager in zip(got, want, strict=True):
+            error = (ours - eager).float().norm() / eager.float().norm()
+            assert error < 8 * torch.finfo(dtype).eps
+    assert launches
