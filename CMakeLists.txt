@@ -75,3 +75,7 @@ endforeach()
 if(NPU_PYTHON)
   add_subdirectory(python)
 endif()
+
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+endif()

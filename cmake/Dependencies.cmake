@@ -1,4 +1,7 @@
 # Finds MLIR 22, libyaml and OpenMP, and defines the npu-mlir-libraries target.
+string(CONCAT NPU_INSTALL_HINT "On Debian or Ubuntu:\n"
+  "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev\n"
+  "Elsewhere, set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
 find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NPU_STATIC_MLIR)
   find_library(YAML_LIBRARY NAMES libyaml.a)
@@ -6,9 +9,7 @@ else()
   find_library(YAML_LIBRARY NAMES yaml)
 endif()
 if(NOT MLIR_FOUND OR NOT YAML_LIBRARY)
-  message(FATAL_ERROR "npu-mlir needs MLIR 22 and libyaml. On Debian or Ubuntu:\n"
-    "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev libzstd-dev zlib1g-dev\n"
-    "Elsewhere, set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
+  message(FATAL_ERROR "npu-mlir needs MLIR 22 and libyaml. ${NPU_INSTALL_HINT}")
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
@@ -18,6 +19,10 @@ include(AddLLVM)
 include(AddMLIR)
 
 add_library(npu-mlir-libraries INTERFACE)
+if(NPU_STATIC_MLIR)
+  include(cmake/StaticMlir.cmake)
+  return()
+endif()
 # The C API comes only as archives. Naming their targets would bring in a second copy of MLIR.
 foreach(part ExecutionEngine Linalg IR)
   target_link_libraries(npu-mlir-libraries INTERFACE "${LLVM_LIBRARY_DIR}/libMLIRCAPI${part}.a")

@@ -1,0 +1,33 @@
+# Links MLIR, LLVM and libyaml into libNPU, which then exports only its own C API. Another copy of
+# LLVM in the process, such as Triton's, never meets ours.
+
+# By path: the CMake targets of a distribution's archives depend on its shared libraries.
+file(GLOB archives "${LLVM_LIBRARY_DIR}/libMLIR*.a" "${LLVM_LIBRARY_DIR}/libLLVM*.a")
+if(NOT archives MATCHES "libMLIRIR.a" OR NOT archives MATCHES "libLLVMCore.a")
+  message(FATAL_ERROR "NPU_STATIC_MLIR needs the archives of MLIR and LLVM in ${LLVM_LIBRARY_DIR}.\n"
+    "${NPU_INSTALL_HINT}")
+endif()
+
+# What LLVM was built to compress with. Every distribution has these.
+set(compression "")
+if(LLVM_ENABLE_ZLIB)
+  find_library(ZLIB_RUNTIME NAMES libz.so.1 z)
+  list(APPEND compression "${ZLIB_RUNTIME}")
+endif()
+if(LLVM_ENABLE_ZSTD)
+  find_library(ZSTD_RUNTIME NAMES libzstd.so.1 zstd)
+  list(APPEND compression "${ZSTD_RUNTIME}")
+endif()
+
+file(WRITE "${PROJECT_BINARY_DIR}/exports.map" "{ global: npu[A-Z]*; local: *; };\n")
+target_link_libraries(npu-mlir-libraries INTERFACE
+  -Wl,--start-group ${archives} -Wl,--end-group "${YAML_LIBRARY}" ${compression} m)
+target_link_options(npu-mlir-libraries INTERFACE
+  "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:--gc-sections LINKER:--as-needed)
+
+# lld is several times faster here.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=lld NPU_HAS_LLD)
+if(NPU_HAS_LLD)
+  target_link_options(npu-mlir-libraries INTERFACE -fuse-ld=lld)
+endif()
