@@ -9,6 +9,8 @@ import lit.formats
 root = Path(__file__).resolve().parent.parent
 build = Path(lit_config.params.get("build", root / "build")).resolve()
 driver = lit_config.params.get("driver", "npu-opt")
+plugin = build / "lib" / "libNPUPlugin.so"
+stock_opt = f"{sys.executable} -S {root / 'test' / 'Inputs' / 'stock_opt.py'} {plugin}"
 
 config.name = driver
 config.test_format = lit.formats.ShTest()
@@ -20,9 +22,14 @@ config.environment["PATH"] = os.pathsep.join(
     [str(build / "bin"), "/usr/lib/llvm-22/bin", os.environ["PATH"]]
 )
 config.environment["XDG_CACHE_HOME"] = str(build / "test" / "cache")
+# Stock tools cannot load, and plain C programs cannot link, code that needs a sanitizer's runtime.
+if "NPU_SANITIZE:BOOL=ON" not in (build / "CMakeCache.txt").read_text():
+    config.available_features.add("plain-build")
 config.substitutions += [
-    ("%opt", "npu-opt"),
-    ("%plugin", str(build / "lib" / "libNPUPlugin.so")),
+    ("%opt", stock_opt if driver == "plugin" else "npu-opt"),
+    ("%stock_opt", stock_opt),
+    ("%check_all", f"{sys.executable} {root / 'test' / 'Inputs' / 'check_all.py'}"),
+    ("%plugin", str(plugin)),
     ("%python", sys.executable),
     ("%root", str(root)),
     ("%build", str(build)),
