@@ -259,3 +259,7 @@ def test_two_processes_train_with_one_cache(tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     built = [int(a) + int(b) for a, b in re.findall(r"kernels=(\d+)\+(\d+);", done.stdout)]
     assert built == [len(entries(tmp_path / "npu-mlir"))] * 2 and built[0] > 0
+
+
+def test_the_table_of_ops_is_current():
+    assert subprocess.run([sys.executable, Path(__file__).parents[2] / "tools" / "op_table.py", "--check"]).returncode == 0
