@@ -79,3 +79,7 @@ endif()
 if(SKBUILD)
   include(cmake/Wheel.cmake)
 endif()
+
+if(NOT NPU_STATIC_MLIR)
+  include(cmake/Install.cmake)
+endif()

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
 
@@ -92,7 +93,9 @@ LogicalResult AllocOp::verify() { return success(verify_alloc(wrap(getOperation(
 LogicalResult LaunchOp::verify() { return success(verify_launch(wrap(getOperation()))); }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
-  Operation *kernel = symbolTable.lookupNearestSymbolFrom(*this, getKernelAttr());
+  // Upstream's search for the nearest table gives up at an unregistered op with a region.
+  auto module = getOperation()->getParentOfType<ModuleOp>();
+  Operation *kernel = module ? symbolTable.lookupSymbolIn(module, getKernelAttr()) : nullptr;
   return success(verify_launch_target(wrap(getOperation()), wrap(kernel)));
 }
 

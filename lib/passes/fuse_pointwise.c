@@ -87,10 +87,12 @@ static void link_to_producers(Fusion *fusion, Member *member) {
     if ((producer = fusion_producer(fusion, written->init, &output)))
       producer->uses[output].escapes = true;
   // An operand that the body ignores must not outlive a producer that is fused away.
-  for (int i = 0; i < operand_count(loop->op); i++)
-    if (!names(loop, operand(loop->op, i)) &&
-        fusion_producer(fusion, operand(loop->op, i), &output))
+  for (int i = 0; i < operand_count(loop->op); i++) {
+    MlirValue value = operand(loop->op, i);
+    if (!names(loop, value) && (fusion_producer(fusion, value, &output) ||
+                                op_is(definition(view_source(value)), "npu.to_device")))
       loop->is_stale = true;
+  }
 }
 
 // The ops inside structured control flow are steps of their own.

@@ -2,6 +2,19 @@
 
 #include "analysis/graph_body.h"
 
+// Front ends spell a number as a 0-D fill. As a constant, it is folded into the loops that follow.
+static bool fold_host_number(Job *job, const Loop *loop) {
+  const Access *output = loop->outputs.items;
+  if (!loop->on_host || loop->outputs.count != 1 || !is_tensor(output->value) ||
+      rank_of(output->value) > 0 || !is_constant(&loop->body, output->node))
+    return false;
+  Builder builder = builder_before(loop->op);
+  MlirValue number = build_splat(&builder, mlirValueGetType(output->value),
+                                 node_at(&loop->body, output->node)->detail);
+  mlirValueReplaceAllUsesOfWith(output->value, number);
+  return placement_visit(&job->placement, definition(number));
+}
+
 static bool read_steps(Job *job, Ops ops, bool rewrites) {
   LoopReader reader = {.sizes = &job->sizes, .placement = &job->placement, .check_sizes = rewrites};
   if (!placement_visit(&job->placement, job->root))
@@ -28,6 +41,8 @@ static bool read_steps(Job *job, Ops ops, bool rewrites) {
     step->obstacle = step->loop ? NULL : reader.obstacle;
     if (reader.failed)
       return false;
+    if (rewrites && job->target && step->loop && fold_host_number(job, step->loop))
+      step->loop = NULL;
   }
   return true;
 }

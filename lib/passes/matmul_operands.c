@@ -1,7 +1,8 @@
 // A matmul can read an operand transposed and stay a named op, so no transposed copy is needed.
 //
 //   %t = linalg.transpose ins(%w)
-//   linalg.matmul ins(%x, %t)       becomes   linalg.matmul indexing_maps = [.., (n, k), ..] ins(%x, %w)
+//   linalg.matmul ins(%x, %t)       becomes   linalg.matmul indexing_maps = [.., (n, k), ..]
+//   ins(%x, %w)
 #include "analysis/inline.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
@@ -31,7 +32,8 @@ static MlirValue untransposed(const Job *job, MlirValue value) {
   return input->value;
 }
 
-// A loop reads a constant of one repeated number as that number, so its transpose looks like a fill.
+// A loop reads a constant of one repeated number as that number, so its transpose looks like a
+// fill.
 static MlirValue rearranged_splat(const Job *job, MlirValue value) {
   const Step *step = job_source(job, value);
   MlirType type = mlirValueGetType(value);
@@ -41,12 +43,10 @@ static MlirValue rearranged_splat(const Job *job, MlirValue value) {
       !constant_bits(operand(step->op, 0), &bits) || is_mutable(&job->placement, value))
     return NO_VALUE;
   const Node *node = node_at(&step->loop->body, output_for(step->loop, value)->node);
-  if (node->op != OP_CONSTANT || node->type != type_of(value))
+  if (node->op != OP_CONSTANT)
     return NO_VALUE;
   Builder builder = builder_before(step->op);
-  MlirAttribute number = bits_to_attribute(builder.context, node->type, node->detail);
-  return BUILD_VALUE(&builder, "arith.constant", RESULT(type),
-                     .attributes = {{"value", mlirDenseElementsAttrSplatGet(type, number)}});
+  return build_splat(&builder, type, node->detail);
 }
 
 static void swap_last_indices(MlirOperation matmul, int position) {
@@ -68,7 +68,9 @@ static void swap_last_indices(MlirOperation matmul, int position) {
 bool absorb_transposes(Job *job) {
   bool changed = false;
   FOR_EACH (step, job->steps) {
-    int rank = op_is(step->op, "linalg.matmul") ? 2 : op_is(step->op, "linalg.batch_matmul") ? 3 : 0;
+    int rank = op_is(step->op, "linalg.matmul")         ? 2
+               : op_is(step->op, "linalg.batch_matmul") ? 3
+                                                        : 0;
     for (int i = 0; rank && i < 2; i++) {
       MlirValue source = untransposed(job, operand(step->op, i));
       if (source.ptr && rank_of(source) == rank)

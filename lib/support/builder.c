@@ -47,6 +47,12 @@ MlirValue build_constant(Builder *builder, NpuType type, Bits bits) {
                      .attributes = {{"value", bits_to_attribute(builder->context, type, bits)}});
 }
 
+MlirValue build_splat(Builder *builder, MlirType type, Bits bits) {
+  MlirAttribute number = bits_to_attribute(builder->context, element_type(type), bits);
+  return BUILD_VALUE(builder, "arith.constant", RESULT(type),
+                     .attributes = {{"value", mlirDenseElementsAttrSplatGet(type, number)}});
+}
+
 MlirValue build_index(Builder *builder, int64_t value) {
   return build_constant(builder, NPU_INDEX, (Bits)value);
 }

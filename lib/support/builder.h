@@ -48,6 +48,8 @@ MlirAttribute i64_attribute(MlirContext context, int64_t value);
 MlirAttribute string_attribute(MlirContext context, const char *value);
 
 MlirValue build_constant(Builder *builder, NpuType type, Bits bits);
+// A constant tensor, of a static shape, that repeats one number.
+MlirValue build_splat(Builder *builder, MlirType type, Bits bits);
 MlirValue build_index(Builder *builder, int64_t value);
 // Converts between an unsigned scalar and the signless one that arith works on.
 MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type);

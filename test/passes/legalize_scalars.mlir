@@ -89,6 +89,17 @@ func.func @host_neighbours_share_their_copies(%x: tensor<8xf64>) -> tensor<8xf64
   return %y : tensor<8xf64>
 }
 
+// CHECK-LABEL: @a_0d_fill_is_a_number
+// CHECK-NOT:   {{npu.item|tensor<f64>}}
+// CHECK:       arith.constant 6.000000e+00 : f32
+func.func @a_0d_fill_is_a_number(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %six = arith.constant 6.0 : f64
+  %empty = tensor.empty() : tensor<f64>
+  %filled = linalg.fill ins(%six : f64) outs(%empty : tensor<f64>) -> tensor<f64>
+  %y = npu.minimum %x, %filled : (tensor<8xf32>, tensor<f64>) -> tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+
 // CHECK-LABEL: @legal_work_is_left_alone
 // CHECK-NEXT:  linalg.add
 func.func @legal_work_is_left_alone(%x: tensor<8xf32>) -> tensor<8xf32> {

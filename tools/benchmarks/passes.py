@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-NPU_OPT = str(Path(__file__).resolve().parents[2] / "build" / "bin" / "npu-opt")
+NPU_OPT = os.environ.get("NPU_OPT", str(Path(__file__).resolve().parents[2] / "build/bin/npu-opt"))
 UPSTREAM = ["--convert-elementwise-to-linalg", "--linalg-fuse-elementwise-ops"]
 CLEAN = ["--canonicalize", "--cse"]
 BUFFERIZE = ["--one-shot-bufferize=bufferize-function-boundaries", *CLEAN, "--canonicalize"]
@@ -101,7 +101,7 @@ def measure_models(paths: list[Path], repeats: int) -> None:
             " → ".join(f"{sum(each) / MIB:.1f}" for each in moved),
             " → ".join(f"{each / MIB:.2f}" for each in peaks),
             " → ".join(f"{each * 1000:.1f}" for each in times),
-            f"{times[0] / times[1]:.1f}x",
+            f"{times[0] / times[1]:.1f}x" if times[1] else "too fast to tell",
         )
 
 

@@ -103,6 +103,11 @@ def arith_on_tensors(b: Builder) -> None:
     b.keep(b.define(f"{binary_op(b, first.dtype)} {first}, {other} : $T", first.dtype, first.shape))
 
 
+def is_table(value: Value) -> bool:
+    """A lookup cannot be split, so it must fit the smallest target: four operands."""
+    return len(value.shape) <= 2 and all(dim.size for dim in value.shape)
+
+
 class Body:
     """The region of one linalg op."""
 
@@ -146,7 +151,7 @@ class Body:
             position = self.add(f"linalg.index {b.rng.randrange(rank)} : index", "index")
             value = self.add(f"arith.index_cast {position} : index to i64", "i64")
         elif b.chance(0.05):
-            table = b.find(lambda v: v.dtype in SIGNLESS and all(d.size for d in v.shape))
+            table = b.find(lambda v: v.dtype in SIGNLESS and is_table(v))
             table = table or b.leaf(dtype, (Dim(3),))
             indices = [self.index_below(dim.size) for dim in table.shape]
             value = self.add(f"tensor.extract {table}{listed(indices)} : {table.type}", table.dtype)
