@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 BUILD = Path(os.environ.get("NPU_MLIR_BUILD", Path(__file__).resolve().parent.parent / "build"))
-SECONDS = 4
+SECONDS = 20
 LOWER_TOSA = (
     "--pass-pipeline=builtin.module(func.func("
     "tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor))"

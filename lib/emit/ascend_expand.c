@@ -3,6 +3,8 @@
 #include "emit/ascend.h"
 #include "emit/expand.h"
 
+#include <math.h>
+
 // The 910B has no fused multiply-add. Halves of 12 bits give the product's error e, two-sums give
 // the sums' errors, and rounding the small parts to odd makes the last rounding the only one.
 static const char EXACT_FMA[] =
@@ -54,6 +56,15 @@ static const char *unsimplifiable(const Body *body, const Node *node) {
   default:
     return NULL;
   }
+}
+
+// Against a constant, one comparison settles NaN and the sign of zero.
+static const char *bound_formula(const Body *body, const Node *node) {
+  int b = node->operands[1];
+  if ((node->op != OP_MAXIMUMF && node->op != OP_MINIMUMF) || !is_constant(body, b) ||
+      is_number(body, b, -0.0) || isnan(bits_to_double(NPU_F32, node_at(body, b)->detail)))
+    return NULL;
+  return node->op == OP_MAXIMUMF ? "a <= b ? b : a" : "a > b ? b : a";
 }
 
 static bool is_narrow(NpuType type) { return TYPES[type].bits < 32; }
@@ -202,6 +213,7 @@ static const char *any_formula(const Body *body, const Node *node, const void *h
   if (node->op == OP_FMA) // Only in polynomials by now.
     return *(const bool *)has_fma ? NULL : "a * b + c";
   const char *formula = unsimplifiable(body, node);
+  formula = formula ? formula : bound_formula(body, node);
   return formula ? formula : ascend_math_formula(node->op);
 }
 

@@ -1,13 +1,127 @@
 // f32 functions from the vector unit's arithmetic, exp, log and sqrt. The vendor's own expansions
-// cancel near 0: log1p(x) is log(x + 1) there, and expm1(x) is exp(x) - 1.
+// cancel near 0: log1p(x) is log(x + 1) there, and expm1(x) is exp(x) - 1. Its power is
+// exp(b log a), and its sine fails for large angles.
 #include "emit/ascend.h"
 #include "emit/expand.h"
 
 // Takes up to 39 more of the `k` doublings that separate the two exponents.
 #define REMAINDER_STEP "j = min(k, 39); r = (r << (j & 63)) % m; k = k - j;"
 
+// The first 12 bits of a number: the product of two such is exact.
+#define HEAD(x) "from_bits(bits(" x ") & -4096)"
+
+// Payne and Hanek's reduction. 96 bits of 1 / 2 pi, chosen by the exponent, times the significand
+// give the angle in turns. Then q is the quadrant, and s and c the sine and cosine of the rest.
+#define WORD(w0, w1, w2, w3, w4)                                                                   \
+  "j == 0 ? " #w0 " : j == 1 ? " #w1 " : j == 2 ? " #w2 " : j == 3 ? " #w3 " : (k & 0) + " #w4 ";"
+#define REDUCE_ANGLE                                                                               \
+  "x = abs(a); p = max((bits(x) >> 23) - 126, 0); j = p >> 5; k = to_i64(p & 31);"                 \
+  "w0 = " WORD(0x28, 0xbe60db93, 0x91054a7f, 0x9d5f47d, 0x4d377036) "w1 = " WORD(                  \
+      0xbe60db93, 0x91054a7f, 0x9d5f47d, 0x4d377036,                                               \
+      0xd8a5664f) "w2 = " WORD(0x91054a7f, 0x9d5f47d, 0x4d377036, 0xd8a5664f,                      \
+                               0x10e4107f) "w3 = " WORD(0x9d5f47d, 0x4d377036, 0xd8a5664f,         \
+                                                        0x10e4107f,                                \
+                                                        0x9458eaf7) "m = to_i64(bits(x) & "        \
+                                                                    "0x7fffff | 0x800000);"        \
+                                                                    "upper = (w0 << 32 | w1) << "  \
+                                                                    "(k & 63) | w2 >> (32 - k & "  \
+                                                                    "63);"                         \
+                                                                    "lower = shrui((w2 << 32 | "   \
+                                                                    "w3) << (k & 63), 32);"        \
+                                                                    "turns = m * upper + (m * "    \
+                                                                    "lower >> 32); rest = turns "  \
+                                                                    "<< 2;"                        \
+                                                                    "h = " HEAD(                   \
+                                                                        "to_f32(rest)") "; l = "   \
+                                                                                        "to_f32("  \
+                                                                                        "rest - "  \
+                                                                                        "to_i64("  \
+                                                                                        "h));"     \
+                                                                                        "r = x < " \
+                                                                                        "0.785 ? " \
+                                                                                        "x : (h "  \
+                                                                                        "* "       \
+                                                                                        "1."       \
+                                                                                        "5703125 " \
+                                                                                        "+ (h * "  \
+                                                                                        "0."       \
+                                                                                        "00048382" \
+                                                                                        "68 + l "  \
+                                                                                        "* "       \
+                                                                                        "1."       \
+                                                                                        "57079632" \
+                                                                                        "7)) * "   \
+                                                                                        "0x1p-64;" \
+                                                                                        "q = x < " \
+                                                                                        "0.785 ? " \
+                                                                                        "0 : "     \
+                                                                                        "to_i32("  \
+                                                                                        "turns + " \
+                                                                                        "0x1p61 "  \
+                                                                                        ">> 62); " \
+                                                                                        "t = r * " \
+                                                                                        "r;"       \
+                                                                                        "s = r + " \
+                                                                                        "r * t * " \
+                                                                                        "poly(t, " \
+                                                                                        "-0."      \
+                                                                                        "16666667" \
+                                                                                        ", "       \
+                                                                                        "0."       \
+                                                                                        "00833333" \
+                                                                                        "4, "      \
+                                                                                        "-1."      \
+                                                                                        "984127e-" \
+                                                                                        "4, "      \
+                                                                                        "2."       \
+                                                                                        "7557319e" \
+                                                                                        "-6);"     \
+                                                                                        "c = "     \
+                                                                                        "poly(t, " \
+                                                                                        "1, "      \
+                                                                                        "-0.5, "   \
+                                                                                        "0."       \
+                                                                                        "04166666" \
+                                                                                        "8, "      \
+                                                                                        "-0."      \
+                                                                                        "00138888" \
+                                                                                        "89, "     \
+                                                                                        "2."       \
+                                                                                        "4801588e" \
+                                                                                        "-5, "     \
+                                                                                        "-2."      \
+                                                                                        "755732e-" \
+                                                                                        "7);"
+
+// log2 |a| as lh + ll, from the series of 2 atanh((m - 1) / (m + 1)).
+#define WIDE_LOG2                                                                                  \
+  "x = abs(a); i = bits(x < 0x1p-126 ? x * 0x1p24 : x); k = i - 0x3f3504f3 >> 23;"                 \
+  "m = from_bits(i - (k << 23)); e = to_f32(k) - (x < 0x1p-126 ? 24 : 0);"                         \
+  "vh = " HEAD("m + 1") "; sh = " HEAD(                                                            \
+      "(m - 1) / (m + 1)") ";"                                                                     \
+                           "sl = (m - 1 - sh * vh - sh * (m - (vh - 1))) / (m + 1); s = sh + sl;"  \
+                           "tail = s * s * s * poly(s * s, 0.96179669, 0.57707802, 0.41219858, "   \
+                           "0.3205989, 0.2623082);"                                                \
+                           "p = sh * 2.884765625; q = sh * 0.0006244568 + sl * 2.885390082 + "     \
+                           "tail;"                                                                 \
+                           "lh = " HEAD("e + p + q") "; ll = e - lh + p + q;"
+
+// 2 to the power b (lh + ll), as r times 2^n. r is within half an ULP before its last rounding.
+#define WIDE_EXP2                                                                                  \
+  "zh = " HEAD("b") " * lh; zl = (b - " HEAD(                                                      \
+      "b") ") * lh + b * ll; n = roundeven(zh + zl);"                                              \
+           "fh = " HEAD("zh - n + zl") "; th = fh * 0.693115234375;"                               \
+                                       "tl = fh * 3.1946183e-05 + (zh - n - fh + zl) * "           \
+                                       "0.6931471806; t = th + tl;"                                \
+                                       "r = 1 + th + (1 - (1 + th) + th + tl + t * t * poly(t, "   \
+                                       "0.5, 0.16666667, 0.041666668,"                             \
+                                       "0.008333334, 0.0013888889, 1.984127e-4, 2.4801588e-5));"
+
 static const char *const FORMULAS[NO_OPCODE] = {
     [OP_NEGF] = "a * -1",
+    // The vendor does not say what its own maximum makes of NaN, or of two zeros.
+    [OP_MAXIMUMF] = "a == b ? from_bits(bits(a) & bits(b)) : a > b | a != a ? a : b",
+    [OP_MINIMUMF] = "a == b ? from_bits(bits(a) | bits(b)) : a < b | a != a ? a : b",
     [OP_MAXNUMF] = "a != a ? b : b != b ? a : max(a, b)",
     [OP_MINNUMF] = "a != a ? b : b != b ? a : min(a, b)",
     [OP_COPYSIGN] = "from_bits(bits(abs(a)) | bits(b) & -2147483648)",
@@ -39,7 +153,15 @@ static const char *const FORMULAS[NO_OPCODE] = {
     [OP_ACOSH] = "t = a - 1; near = log1p(t + sqrt(t * (t + 2)));"
                  "a > 1e9 ? log(a) + 0.6931471806 : a < 1 ? NAN : near",
     [OP_ATANH] = "x = abs(a); copysign(0.5 * log1p(2 * x / (1 - x)), a)",
-    [OP_TAN] = "sin(a) / cos(a)",
+    [OP_SIN] = REDUCE_ANGLE "v = (q & 1) == 0 ? s : c;"
+                            "x < INF ? ((q & 2) == 0 ? v : -v) * copysign(1, a) : NAN",
+    [OP_COS] = REDUCE_ANGLE "v = (q & 1) == 0 ? c : s; x < INF ? ((q + 1 & 2) == 0 ? v : -v) : NAN",
+    [OP_TAN] = REDUCE_ANGLE "x < INF ? ((q & 1) == 0 ? s / c : -c / s) * copysign(1, a) : NAN",
+    [OP_POWF] = WIDE_LOG2 WIDE_EXP2
+    "rough = b * log(x); size = abs(rough) < 110 ? scale(r, n) : rough < 0 ? 0 : rough * INF;"
+    "b == 0 | a == 1 | x == 1 & abs(b) == INF ? 1 :"
+    "trunc(b) != b ? (a < 0 & x < INF ? NAN : size) :"
+    "trunc(0.5 * b) == 0.5 * b ? size : copysign(size, a)",
     // Taylor's series, around 0, 1 or infinity.
     [OP_ATAN] = "x = abs(a); far = x > 2; near = x < 0.5;"
                 "t = (far ? -1 : near ? x : x - 1) / (far ? x : near ? 1 : x + 1); s = t * t;"
@@ -51,12 +173,13 @@ static const char *const FORMULAS[NO_OPCODE] = {
     [OP_ASIN] = "atan(a / sqrt((1 - a) * (1 + a)))",
     [OP_ACOS] = "2 * atan(sqrt((1 - a) / (1 + a)))",
     // x^2 is split so that the large part is exact. The polynomial fits (1 + 2x) erfc(x) exp(x^2).
-    [OP_ERFC] =
-        "x = min(abs(a), 10.1); h = from_bits(bits(x) & -4096);"
-        "p = poly((x - 2) / (x + 2), 1.2769784, -0.0927639, -0.16603132, 0.16405334,"
-        "-0.054205585, -0.008045812, 0.008639585, 0.0012767888, -0.001253555,"
-        "-0.0003679433, 2.4949284e-05);"
-        "r = (p + p * expm1((h - x) * (h + x))) / (1 + 2 * x) * exp(-h * h); a < 0 ? 2 - r : r",
+    [OP_ERFC] = "x = min(abs(a), 10.1); h = " HEAD(
+        "x") ";"
+             "p = poly((x - 2) / (x + 2), 1.2769784, -0.0927639, -0.16603132, 0.16405334,"
+             "-0.054205585, -0.008045812, 0.008639585, 0.0012767888, -0.001253555,"
+             "-0.0003679433, 2.4949284e-05);"
+             "r = (p + p * expm1((h - x) * (h + x))) / (1 + 2 * x) * exp(-h * h); a < 0 ? 2 - r : "
+             "r",
     // One step of Newton's method.
     [OP_CBRT] = "x = abs(a); y = exp(log(x) * 0.33333334);"
                 "x > 0 & x < INF ? copysign(y + (x / (y * y) - y) * 0.33333334, a) : a",

@@ -6,6 +6,8 @@
 #define UNARY(dialect, name) #dialect ".elemwise_unary {fun = #" #dialect ".unary_fn<" #name ">}"
 #define BINARY(dialect, name) #dialect ".elemwise_binary {fun = #" #dialect ".binary_fn<" #name ">}"
 #define CAST(mode) "hfusion.cast {round_mode = #hfusion.round_mode<" #mode ">}"
+#define CAST_IN_RANGE                                                                              \
+  "hfusion.cast {enable_overflow = false, round_mode = #hfusion.round_mode<trunc>}"
 #define COMPARE(name) "hfusion.compare {compare_fn = #hfusion.compare_fn<" #name ">}"
 
 // ascend_expand leaves no other ops than these, comparisons and integer casts.
@@ -14,9 +16,6 @@ static const char *const SPELLINGS[NO_OPCODE] = {
     [OP_SUBF] = BINARY(linalg, sub),
     [OP_MULF] = BINARY(linalg, mul),
     [OP_DIVF] = BINARY(linalg, div),
-    [OP_MAXIMUMF] = BINARY(hfusion, maxf),
-    [OP_MINIMUMF] = BINARY(hfusion, minf),
-    [OP_POWF] = BINARY(hfusion, powf),
     [OP_FMA] = "hfusion.elemwise_ternary {fun = #hfusion.ternary_fn<fma>}",
     [OP_ADDI] = BINARY(linalg, add),
     [OP_SUBI] = BINARY(linalg, sub),
@@ -34,8 +33,6 @@ static const char *const SPELLINGS[NO_OPCODE] = {
     [OP_EXP] = UNARY(linalg, exp),
     [OP_LOG] = UNARY(linalg, log),
     [OP_SQRT] = UNARY(hfusion, sqrt),
-    [OP_SIN] = UNARY(hfusion, sin),
-    [OP_COS] = UNARY(hfusion, cos),
     [OP_CEIL] = CAST(ceil),
     [OP_FLOOR] = CAST(floor),
     [OP_TRUNC] = CAST(trunc),
@@ -169,7 +166,7 @@ static Printed print_with_number(Printer *printer, const char *op, NpuType type,
 // The vector unit neither compares nor selects bytes, so they pass through f16.
 static Printed print_from_bool(Printer *printer, Printed flags, NpuType type) {
   if (type == NPU_I8)
-    return print_unary(printer, CAST(trunc), type, print_from_bool(printer, flags, NPU_F16));
+    return print_unary(printer, CAST_IN_RANGE, type, print_from_bool(printer, flags, NPU_F16));
   Printed one = print_number(printer, type, 1, flags.axes);
   Printed operands[] = {flags, one, print_number(printer, type, 0, flags.axes)};
   return print_op(printer, SPELLINGS[OP_SELECT], type, flags.axes, operands, 3);

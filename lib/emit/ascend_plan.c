@@ -47,21 +47,21 @@ static bool is_float_arithmetic(const Loop *loop) {
   return true;
 }
 
-// So small that each value fits local memory whole, even with each element padded to a block.
+// Flat, and so small that each value fits local memory whole, with room for scratch buffers.
 static bool is_tiny(const Target *target, const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (input->kind != ACCESS_SCALAR && !is_flat(loop, input))
+      return false;
   int64_t elements = loop_elements(loop);
-  return elements != DYNAMIC &&
+  return elements != DYNAMIC && !loop_has_op(loop, OP_INDEX) &&
          elements <= target->local_memory / (target->alignment * loop->body.nodes.count);
 }
 
-// The vendor's scheduler fails, or never ends, on some functions with several results, and cannot
-// fuse its own expansions of these functions.
+// The vendor's scheduler fails, or never ends, on some functions with several results.
 static bool suits_scheduler(const Target *target, const Loop *loop) {
   FOR_EACH (input, loop->inputs)
     if (input->kind != ACCESS_SCALAR && !is_broadcast(loop, input))
       return false;
-  if (loop_has_op(loop, OP_SIN) || loop_has_op(loop, OP_COS) || loop_has_op(loop, OP_POWF))
-    return false;
   const Access *output = loop->outputs.items;
   return loop->outputs.count == 1 && is_flat(loop, output) && is_broadcast(loop, output) &&
          loop_elements(loop) != 0 && (is_float_arithmetic(loop) || is_tiny(target, loop));
@@ -170,9 +170,11 @@ static void plan_flags(const DeviceModule *module, AscendPlan *plan) {
   if (plan->form == ASCEND_DYNAMIC) {
     PUSH(arena, plan->flags, "--enable-static-bare-ptr=false");
     PUSH(arena, plan->flags, "--enable-symbol-analysis=true");
-  } else if (plan->form == ASCEND_TILED) {
-    PUSH(arena, plan->flags, "--enable-triton-kernel-compile=true");
   }
+  // The scheduler does not count the scratch buffers of a division or a broadcast.
+  PUSH(arena, plan->flags,
+       plan->form == ASCEND_TILED ? "--enable-triton-kernel-compile=true"
+                                  : "--hfusion-max-buffer-count-tuning=4");
 }
 
 AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel) {

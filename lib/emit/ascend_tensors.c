@@ -11,11 +11,6 @@ static unsigned access_axes(const Loop *loop, const Access *access) {
 }
 
 static Printed print_leaf(Printer *printer, const Node *node) {
-  if (node->op == OP_INDEX) {
-    int64_t size = printer->sizes[node->detail];
-    return print_counter(printer, size == DYNAMIC || size > INT32_MAX ? NPU_I64 : NPU_I32,
-                         (int)node->detail, "%c0");
-  }
   const Parameter *input = &printer->plan->parameters.items[node->detail];
   return (Printed){input->name, memory_type(input->access->type),
                    access_axes(printer->plan->loop, input->access),
@@ -35,13 +30,11 @@ static void print_size(Printer *printer, int axis) {
   }
 }
 
-static void print_prologue(Printer *printer) {
+static void print_sizes(Printer *printer) {
   const Loop *loop = printer->plan->loop;
   for (int i = 0; i < loop->rank; i++)
     if ((printer->sizes[i] = loop->sizes[i].constant) == DYNAMIC)
       print_size(printer, i);
-  for (int i = 0; i < 2 && loop_has_op(loop, OP_INDEX); i++)
-    print_line(printer, "%%c%d = arith.constant %d : index", i, i);
 }
 
 void print_tensor_function(const AscendPlan *plan, Text *text) {
@@ -61,7 +54,7 @@ void print_tensor_function(const AscendPlan *plan, Text *text) {
       text,
       ") -> (%s)\n    attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<%s>} {\n",
       types.data, plan->form == ASCEND_STATIC ? "DEVICE" : "HOST");
-  print_prologue(&printer);
+  print_sizes(&printer);
   print_body(&printer);
   FOR_EACH (output, plan->loop->outputs) {
     Printed result = print_as(&printer, printer.values[output->node], memory_type(output->type),

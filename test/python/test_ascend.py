@@ -1,0 +1,237 @@
+"""Huawei's compiler must accept what we export, and its CPU lowering must give our values."""
+
+import math
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tools"))
+pytest.importorskip("ascendnpuir", reason="needs pip install --no-deps ascendnpu-ir")
+
+import ascend_cpu  # noqa: E402
+from ascend_acceptance import export, refusal, run, tool  # noqa: E402
+from ascend_cases import (  # noqa: E402
+    FLOATS,
+    INTEGERS,
+    claimed_ops,
+    element_types,
+    generic,
+    layouts,
+    op_function,
+)
+
+TARGETS = ["ascend910b4", "ascend-a5"]
+TYPES = [*INTEGERS, *FLOATS]
+
+SCALE = """
+func.func @scale(%x: tensor<SIZExbf16>, %s: tensor<f64> {npu.device = "cpu"})
+    -> tensor<SIZExbf16> {
+  %y = "npu.mul"(%x, %s) : (tensor<SIZExbf16>, tensor<f64>) -> tensor<SIZExbf16>
+  return %y : tensor<SIZExbf16>
+}"""
+ZERO = """
+func.func @zero(%x: memref<SIZExf32>) {
+  %zero = arith.constant 0.0 : f32
+  linalg.fill ins(%zero : f32) outs(%x : memref<SIZExf32>)
+  return
+}"""
+WHERE = """
+func.func @pick(%c: tensor<SIZExi1>, %a: f64, %b: f64) -> tensor<SIZExf32> {
+  %y = "npu.where"(%c, %a, %b) : (tensor<SIZExi1>, f64, f64) -> tensor<SIZExf32>
+  return %y : tensor<SIZExf32>
+}"""
+
+
+def refusals(kernels):
+    assert kernels
+    causes = {k.manifest["name"]: refusal(k.text, k.manifest["flags"]) for k in kernels}
+    return {name: cause for name, cause in causes.items() if cause}
+
+
+def chunks(items, size):
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "ascend910b1"])
+@pytest.mark.parametrize("size", ["6528", "3x3", "?"])
+def test_core_faults_are_accepted(target, size):
+    kernels = export((SCALE + ZERO + WHERE).replace("SIZE", size), target)
+    assert len(kernels) == 3
+    assert not any("f64" in kernel.text for kernel in kernels)
+    assert refusals(kernels) == {}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_f64_left_in_the_kernel_is_refused(target):
+    """The kernel that we export, but with the host's cast of the factor moved back into it."""
+    (kernel,) = export(SCALE.replace("SIZE", "6528"), target)
+
+    def with_factor(dtype):
+        head, body = kernel.text.replace("%in1: f32", f"%s: tensor<{dtype}>").split("} {\n")
+        wide, narrow = f"tensor<6528x{dtype}>", "tensor<6528xf32>"
+        return f"""{head}}} {{
+          %e0 = tensor.empty() : {wide}
+          %e1 = tensor.empty() : {narrow}
+          %all = linalg.broadcast ins(%s : tensor<{dtype}>) outs(%e0 : {wide}) dimensions = [0]
+          %in1 = hfusion.cast {{round_mode = #hfusion.round_mode<rint>}}
+              ins(%all : {wide}) outs(%e1 : {narrow}) -> {narrow}
+          {body.replace(", f32)", f", {narrow})")}"""
+
+    assert refusal(with_factor("f16"), kernel.manifest["flags"]) is None
+    assert refusal(with_factor("f64"), kernel.manifest["flags"]) is not None
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_gate_refuses_f64_first(target):
+    inputs, outputs = [("a", [8], "f64", "i")], [("r", [8], "f32", "i")]
+    program = generic("narrow", inputs, outputs, "%r = arith.truncf %a : f64 to f32", 1)
+    with pytest.raises(RuntimeError, match=f"f64, which {target} lacks"):
+        run([tool("npu-opt"), f"--npu-verify-target=target={target}"], program)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", TYPES)
+def test_claimed_ops_are_accepted(target, dtype):
+    groups = chunks(claimed_ops(target, dtype), 12)
+    program = "".join(op_function(f"f{n}", ops, dtype, 100003) for n, ops in enumerate(groups))
+    kernels = export(program, target)
+    assert len(kernels) == len(groups)
+    assert refusals(kernels) == {}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_claimed_types_are_accepted(target):
+    program = "".join(
+        f"""func.func @f{t}(%x: tensor<999x{t}>, %y: tensor<999x{t}>) -> tensor<999x{t}> {{
+          %r = "npu.maximum"(%x, %y) : (tensor<999x{t}>, tensor<999x{t}>) -> tensor<999x{t}>
+          return %r : tensor<999x{t}>
+        }}"""
+        for t in element_types(target)
+    )
+    kernels = export(program, target)
+    assert len(kernels) == len(element_types(target))
+    assert refusals(kernels) == {}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["bf16", "i1"])
+def test_layouts_are_accepted(target, dtype):
+    assert refusals(export("".join(layouts(dtype).values()), target)) == {}
+
+
+def random_bits(random, shape, dtype):
+    """Any bit pattern for a third, ordinary numbers for another, and edge cases for the rest."""
+    storage = np.dtype(ascend_cpu.STORAGE[dtype])
+    bits = random.integers(0, 2 if dtype == "i1" else 256**storage.itemsize, shape, storage)
+    if dtype in FLOATS:
+        edges = [0, -0.0, 1, -1, 0.5, 1.5, -2.5, math.inf, -math.inf, math.nan, 2**31, 2**63]
+        ordinary = ascend_cpu.to_bits(random.normal(0, 3, shape), dtype)
+        edge = ascend_cpu.to_bits(random.choice(edges, shape), dtype)
+    elif dtype != "i1":
+        half = 2 ** (INTEGERS[dtype] - 1)
+        ordinary = random.integers(-70, 70, shape).astype(storage)
+        edge = random.choice([0, 1, -1, half - 1, 1 - half], shape).astype(storage)
+    else:
+        return bits
+    return np.array(np.choose(random.integers(0, 3, shape), [bits, ordinary, edge]))
+
+
+def differing(got, wanted, dtype):
+    differs = got.reshape(-1) != wanted
+    if dtype in FLOATS:
+        both = [np.isnan(ascend_cpu.to_real(bits.reshape(-1), dtype)) for bits in (got, wanted)]
+        differs &= ~(both[0] & both[1])
+    return differs
+
+
+def run_ops(ops, dtype, inputs, folder):
+    """Yields each op with its result from the vendor's lowering, and from our CPU back end."""
+    size, groups = len(inputs[0]), chunks(ops, 12)
+    programs = [op_function(f"f{n}", group, dtype, size) for n, group in enumerate(groups)]
+    kernels = export("".join(programs), "ascend910b4")
+    library = ascend_cpu.build(kernels, folder)
+    for group, program, kernel in zip(groups, programs, kernels, strict=True):
+        results = [op.result for op in group]
+        outputs = [np.zeros(size, ascend_cpu.STORAGE[result]) for result in results]
+        wanted = ascend_cpu.reference(program, inputs + outputs, [dtype] * 3 + ["i1"] + results)
+        passed = [(inputs + outputs)[n] for n in launch_operands(program)]
+        got = ascend_cpu.launch(library, kernel.manifest, passed)
+        yield from zip(group, got[-len(group) :], wanted[len(inputs) :], strict=True)
+
+
+def launch_operands(program):
+    """Which of the function's arguments its one launch passes, in order."""
+    (launch,) = re.findall("npu.launch.*", run([tool("npu-opt"), "--npu-pipeline"], program))
+    return [int(number) for number in re.findall(r"%arg(\d+)", launch)]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_exact_ops_give_our_bits(dtype, tmp_path):
+    random = np.random.default_rng(0)
+    inputs = [random_bits(random, 4096, kind) for kind in [dtype] * 3 + ["i1"]]
+    if dtype in INTEGERS:  # Division by zero is an error, and i1 has no other divisor but -1.
+        inputs[1][inputs[1] == 0] = 1
+    ops = [op for op in claimed_ops("ascend910b4", dtype) if op.kind != "APPROXIMATE"]
+    wrong = []
+    for op, got, wanted in run_ops(ops, dtype, inputs, tmp_path):
+        if (lanes := np.flatnonzero(differing(got, wanted, op.result))).size:
+            wrong.append(f"{op.text}: {[hex(x[lanes[0]]) for x in (*inputs, got, wanted)]}")
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "i8"])
+def test_layouts_give_our_bits(dtype, tmp_path):
+    random, programs = np.random.default_rng(0), layouts(dtype)
+    kernels = export("".join(programs.values()), "ascend910b4")
+    library = ascend_cpu.build(kernels, tmp_path)
+    for (name, program), kernel in zip(programs.items(), kernels, strict=True):
+        arguments, order = kernel.manifest["arguments"], launch_operands(program)
+        dtypes = [argument["dtype"] for argument in arguments]
+        arrays = [
+            random_bits(random, [size or 37 for size in argument["shape"]], argument["dtype"])
+            for argument in arguments
+        ]
+        got = ascend_cpu.launch(library, kernel.manifest, arrays)
+        declared = [array for _, array in sorted(zip(order, arrays, strict=True))]
+        wanted = ascend_cpu.reference(program, declared, [dtypes[n] for n in np.argsort(order)])
+        assert not differing(got[-1], wanted[-1], dtype).any(), name
+
+
+def exact_function(name):
+    """The function in f64, where its own error does not count."""
+    name = name.removeprefix("math.")
+    if name in ("erf", "erfc"):
+        return np.vectorize(getattr(math, name))
+    if name == "rsqrt":
+        return lambda x: 1 / np.sqrt(x)
+    return getattr(np, "power" if name == "powf" else re.sub("^a", "arc", name))
+
+
+def ulps(got, exact):
+    wanted = exact.astype("f4")
+    error = abs(got - exact) / np.spacing(abs(wanted))
+    equal = (got == wanted) & (np.signbit(got) == np.signbit(wanted))
+    error[(got == 0) & (exact == 0) | ~np.isfinite(error)] = math.inf
+    return np.where(equal | np.isnan(got) & np.isnan(wanted), 0, error)
+
+
+@np.errstate(all="ignore")
+def test_math_functions_are_within_4_ulp(tmp_path):
+    random = np.random.default_rng(0)
+    inputs = [random_bits(random, 1 << 18, "f32") for _ in "ab"]
+    ops = [op for op in claimed_ops("ascend910b4", "f32") if op.kind == "APPROXIMATE"]
+    program = "".join(op_function(f"f{n}", [op], "f32", 1 << 18) for n, op in enumerate(ops))
+    kernels = export(program, "ascend910b4")
+    library = ascend_cpu.build(kernels, tmp_path)
+    worst = {}
+    for op, kernel in zip(ops, kernels, strict=True):
+        read = inputs[: 1 + ("%b" in op.text)]
+        got = ascend_cpu.launch(library, kernel.manifest, [*read, np.zeros_like(read[0])])[-1]
+        reals = [ascend_cpu.to_real(bits, "f32") for bits in read]
+        errors = ulps(ascend_cpu.to_real(got, "f32"), exact_function(op.name)(*reals))
+        worst[op.name] = errors.max()
+        print(f"{op.name}: {errors.max():.2f} ULP at", *(x[errors.argmax()] for x in reals))
+    assert {name: error for name, error in worst.items() if error > 4} == {}
