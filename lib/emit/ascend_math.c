@@ -173,13 +173,12 @@ static const char *const FORMULAS[NO_OPCODE] = {
     [OP_ASIN] = "atan(a / sqrt((1 - a) * (1 + a)))",
     [OP_ACOS] = "2 * atan(sqrt((1 - a) / (1 + a)))",
     // x^2 is split so that the large part is exact. The polynomial fits (1 + 2x) erfc(x) exp(x^2).
-    [OP_ERFC] = "x = min(abs(a), 10.1); h = " HEAD(
-        "x") ";"
-             "p = poly((x - 2) / (x + 2), 1.2769784, -0.0927639, -0.16603132, 0.16405334,"
-             "-0.054205585, -0.008045812, 0.008639585, 0.0012767888, -0.001253555,"
-             "-0.0003679433, 2.4949284e-05);"
-             "r = (p + p * expm1((h - x) * (h + x))) / (1 + 2 * x) * exp(-h * h); a < 0 ? 2 - r : "
-             "r",
+    [OP_ERFC] = "x = min(abs(a), 10.1); h = from_bits(bits(x) & -4096);"
+                "p = poly((x - 2) / (x + 2), 1.2769784, -0.0927639, -0.16603132, 0.16405334,"
+                "-0.054205585, -0.008045812, 0.008639585, 0.0012767888, -0.001253555,"
+                "-0.0003679433, 2.4949284e-05);"
+                "r = (p + p * expm1((h - x) * (h + x))) / (1 + 2 * x) * exp(-h * h);"
+                "x < 0.4 ? 1 - erf(a) : a < 0 ? 2 - r : r",
     // One step of Newton's method.
     [OP_CBRT] = "x = abs(a); y = exp(log(x) * 0.33333334);"
                 "x > 0 & x < INF ? copysign(y + (x / (y * y) - y) * 0.33333334, a) : a",

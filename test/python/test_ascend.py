@@ -66,18 +66,16 @@ def test_core_faults_are_accepted(target, size):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_f64_left_in_the_kernel_is_refused(target):
-    """The kernel that we export, but with the host's cast of the factor moved back into it."""
+    """The kernel that we export, but with the cast of the broadcast factor moved back into it."""
     (kernel,) = export(SCALE.replace("SIZE", "6528"), target)
 
     def with_factor(dtype):
-        head, body = kernel.text.replace("%in1: f32", f"%s: tensor<{dtype}>").split("} {\n")
         wide, narrow = f"tensor<6528x{dtype}>", "tensor<6528xf32>"
+        head, body = kernel.text.replace("%in1: f32", f"%s: {wide}").split("} {\n")
         return f"""{head}}} {{
-          %e0 = tensor.empty() : {wide}
-          %e1 = tensor.empty() : {narrow}
-          %all = linalg.broadcast ins(%s : tensor<{dtype}>) outs(%e0 : {wide}) dimensions = [0]
+          %empty = tensor.empty() : {narrow}
           %in1 = hfusion.cast {{round_mode = #hfusion.round_mode<rint>}}
-              ins(%all : {wide}) outs(%e1 : {narrow}) -> {narrow}
+              ins(%s : {wide}) outs(%empty : {narrow}) -> {narrow}
           {body.replace(", f32)", f", {narrow})")}"""
 
     assert refusal(with_factor("f16"), kernel.manifest["flags"]) is None
@@ -172,9 +170,11 @@ def launch_operands(program):
 def test_exact_ops_give_our_bits(dtype, tmp_path):
     random = np.random.default_rng(0)
     inputs = [random_bits(random, 4096, kind) for kind in [dtype] * 3 + ["i1"]]
-    if dtype in INTEGERS:  # Division by zero is an error, and i1 has no other divisor but -1.
+    if dtype in INTEGERS:  # Division by zero is an error.
         inputs[1][inputs[1] == 0] = 1
     ops = [op for op in claimed_ops("ascend910b4", dtype) if op.kind != "APPROXIMATE"]
+    if dtype == "i1":  # -1 / -1 overflows, which arith leaves undefined.
+        ops = [op for op in ops if op.name not in ("arith.divsi", "arith.remsi")]
     wrong = []
     for op, got, wanted in run_ops(ops, dtype, inputs, tmp_path):
         if (lanes := np.flatnonzero(differing(got, wanted, op.result))).size:
