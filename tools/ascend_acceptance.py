@@ -63,7 +63,9 @@ def export(program: str, target: str, lowering: str = "--npu-pipeline") -> list[
 
 @functools.cache
 def library_has(architecture: str, function: str) -> bool:
-    return f"_mlir_ciface_{function.removeprefix('_mlir_ciface_')}".encode() in library(architecture)
+    return f"_mlir_ciface_{function.removeprefix('_mlir_ciface_')}".encode() in library(
+        architecture
+    )
 
 
 @functools.cache

@@ -52,7 +52,9 @@ def worst_error(name: str) -> float:
     exact = EXP2 if name == "exp2" else f"%exact = npu.{name} %wide : (!f64) -> !f64"
     errors = npu_mlir.compile(aliases + ERRORS.format(name, exact), target="cpu")
     first = numpy.arange(CHUNK, dtype=numpy.uint32)
-    chunks = (errors((first + start).view(numpy.float32)).max() for start in range(0, 1 << 32, CHUNK))
+    chunks = (
+        errors((first + start).view(numpy.float32)).max() for start in range(0, 1 << 32, CHUNK)
+    )
     return float(numpy.max(list(chunks)))
 
 

@@ -15,7 +15,9 @@ def page() -> str:
     for name, row in GRAPH_OPS.items():
         takes = ", ".join(KINDS[letter] for letter in row.takes)
         formula = row.formula.replace(";", "; ").replace("  ", " ").replace("|", "\\|")
-        rows.append(f"| `npu.{name}` | `{row.operands}` | {row.promotion} | {takes} | `{formula}` |\n")
+        rows.append(
+            f"| `npu.{name}` | `{row.operands}` | {row.promotion} | {takes} | `{formula}` |\n"
+        )
     return PAGE.read_text().partition(HEAD)[0] + HEAD + "".join(rows)
 
 

@@ -27,7 +27,11 @@ typedef struct {
 
 static void copy_bytes(const Bench *bench) {
   int64_t total = bench->bytes / 2;
-#pragma omp parallel if (total > 1 << 17)
+  if (total < 1 << 17) { // Threads would only slow it down.
+    memcpy(bench->to, bench->from, (size_t)total);
+    return;
+  }
+#pragma omp parallel
   {
     int64_t start = total * omp_get_thread_num() / omp_get_num_threads(),
             end = total * (omp_get_thread_num() + 1) / omp_get_num_threads();

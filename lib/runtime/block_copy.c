@@ -12,7 +12,7 @@
 #define FOR_EACH_CPU
 #endif
 
-enum { VECTOR_BYTES = 16 };
+enum { VECTOR_BYTES = 16, LINE = 64 };
 
 typedef uint8_t Bytes __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -55,7 +55,7 @@ INLINE void transpose_square(char *to, int64_t to_step, const char *from, int64_
 }
 
 // The last squares overlap those before them.
-INLINE void transpose(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
+INLINE void transpose_by_vectors(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
   const int side = VECTOR_BYTES / bytes;
   for (int64_t next_column = 0; next_column < columns; next_column += side)
     for (int64_t next_row = 0; next_row < rows; next_row += side) {
@@ -63,6 +63,30 @@ INLINE void transpose(Block to, Block from, int64_t rows, int64_t columns, int b
       transpose_square(to.data + row * to.row_step + column * bytes, to.row_step,
                        from.data + row * bytes + column * from.column_step, from.column_step,
                        bytes);
+    }
+}
+
+// Rows a power of two apart share a cache set, so each line is read once and written once, whole.
+INLINE void transpose(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
+  const ptrdiff_t side = LINE / bytes, step = VECTOR_BYTES / bytes;
+  if (min64(rows, columns) < side) {
+    transpose_by_vectors(to, from, rows, columns, bytes);
+    return;
+  }
+  _Alignas(LINE) char lines[LINE][LINE];
+  for (int64_t next_column = 0; next_column < columns; next_column += side)
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+      int64_t row = min64(next_row, rows - side), column = min64(next_column, columns - side);
+      for (ptrdiff_t i = 0; i < side; i++) {
+        const char *line = from.data + row * bytes + (column + i) * from.column_step;
+        __builtin_prefetch((const void *)((uintptr_t)line + (uintptr_t)(side * from.column_step)),
+                           0, 2);
+        memcpy(lines[i], line, LINE);
+      }
+      for (ptrdiff_t i = 0; i < side; i += step)
+        for (ptrdiff_t k = 0; k < side; k += step)
+          transpose_square(to.data + (row + i) * to.row_step + (column + k) * bytes, to.row_step,
+                           &lines[k][i * bytes], LINE, bytes);
     }
 }
 

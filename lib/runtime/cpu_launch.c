@@ -9,6 +9,8 @@
 
 #include <stdlib.h>
 
+enum { FEW = 8, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
+
 static void copy_accesses(Arena *arena, Accesses *accesses) {
   accesses->items = arena_copy(arena, accesses->items, sizeof(Access) * (size_t)accesses->count);
   FOR_EACH (access, *accesses)
@@ -86,9 +88,33 @@ static int best_row_loop(const LoopNest *nest) {
   for (int s = 0; s < nest->kernel->operand_count; s++)
     for (int dim = 1; nest->steps[0][s] && nest->steps[0][s] != nest->bytes[s] && dim < nest->rank;
          dim++)
-      if (nest->steps[dim][s] == nest->bytes[s])
+      if (nest->steps[dim][s] == nest->bytes[s] && nest->sizes[dim] >= FEW)
         return dim;
   return 1;
+}
+
+// A kernel call takes two loops, so a very short one goes outside them. It comes back to the same
+// memory, so the rows inside it are cut to what stays in the cache. `spare` is for the new loop.
+static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
+  if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->lanes &&
+      nest->sizes[0] * nest->sizes[1] < SMALL_BLOCK)
+    swap_loops(nest, 0, 1);
+  if (nest->sizes[1] >= FEW || nest->sizes[0] * nest->sizes[1] >= SMALL_BLOCK ||
+      nest->sizes[2] <= nest->sizes[1])
+    return;
+  int64_t rows = min64(nest->sizes[2], LARGE_BLOCK / nest->sizes[0] / nest->sizes[1]);
+  while (nest->sizes[2] % rows)
+    rows--;
+  if (rows <= nest->sizes[1] || nest->rank == NPU_MAX_RANK)
+    return;
+  swap_loops(nest, 1, 2);
+  for (int s = 0; s < nest->kernel->stream_count; s++)
+    spare[s] = nest->steps[1][s] * rows;
+  nest->steps[nest->rank] = spare;
+  nest->sizes[nest->rank] = nest->sizes[1] / rows;
+  nest->sizes[1] = rows;
+  for (int dim = nest->rank++; dim > 3; dim--)
+    swap_loops(nest, dim, dim - 1);
 }
 
 // Innermost first, in the order of the first output's memory.
@@ -108,11 +134,14 @@ static void arrange_loops(LoopNest *nest, int64_t *no_steps) {
       nest->sizes[nest->rank - 1] *= nest->sizes[dim];
     else
       swap_loops(nest, nest->rank++, dim);
+  if (nest->rank > 2) {
+    swap_loops(nest, 1, best_row_loop(nest));
+    move_short_loop_out(nest, no_steps);
+  }
   for (; nest->rank < 2; nest->rank++) {
     nest->sizes[nest->rank] = 1;
     nest->steps[nest->rank] = no_steps;
   }
-  swap_loops(nest, 1, nest->rank > 2 ? best_row_loop(nest) : 1);
 }
 
 static bool walks_alike(const LoopNest *nest, int a, int b) {

@@ -14,6 +14,10 @@
 
 enum {
   STAGING_BYTES = 24 << 10,
+  // Transposed tiles use the second-level cache: short runs from far apart would defeat
+  // prefetching.
+  TRANSPOSING_BYTES = 256 << 10,
+  TRANSPOSED_ROWS = 256,
   LINE = 64,
   // In cycles. Below this, waking the other threads costs more than they save.
   LEAST_WORK_FOR_THREADS = 12000,
@@ -40,9 +44,13 @@ static void scalar_fallback(int op, int type, void *a, const void *b, int count)
 
 static CpuFunction *variant_for(CpuKernel *kernel, const uint8_t *modes) {
   size_t count = (size_t)kernel->stream_count;
-  for (const Variant *known = kernel->variants; known; known = known->next)
-    if (memcmp(known->modes, modes, count) == 0)
+  for (const Variant *known = kernel->variants; known; known = known->next) {
+    size_t equal = 0; // For a few bytes, a call to memcmp costs more than this.
+    while (equal < count && known->modes[equal] == modes[equal])
+      equal++;
+    if (equal == count)
       return known->function;
+  }
   CpuFunction *function = jit_function(kernel->loop, modes, kernel->stream_count);
   Variant *variant = function ? malloc(sizeof *variant + count) : NULL;
   if (variant) {
@@ -126,9 +134,11 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
   }
   pass->staging_bytes = 0;
   if (bytes) {
-    int64_t elements = max64(STAGING_BYTES / bytes / lanes, 2) * lanes;
-    // A transposed operand is read a few whole cache lines at a time.
-    int64_t least_rows = transposes ? min64(nest->sizes[1], LINE) : 1;
+    bool is_far = transposes && !pass->is_flat &&
+                  nest->sizes[0] * nest->sizes[1] * bytes > 8 * (int64_t)TRANSPOSING_BYTES;
+    int64_t elements =
+        max64((is_far ? TRANSPOSING_BYTES : STAGING_BYTES) / bytes / lanes, 2) * lanes;
+    int64_t least_rows = !transposes ? 1 : min64(nest->sizes[1], is_far ? TRANSPOSED_ROWS : LINE);
     pass->tile_columns = min64(pass->columns, max64(elements / least_rows / lanes, 1) * lanes);
     pass->tile_rows = max64(elements / pass->tile_columns, 1);
     if (pass->is_flat)
@@ -207,7 +217,11 @@ static void run_tile(Worker *worker, const Pass *pass, char *const *origin, Tile
 static void run_block(Worker *worker, const Pass *pass, char *const *origin, int64_t first,
                       int64_t end, int64_t rows) {
   if (!pass->staging_bytes) {
-    run_tile(worker, pass, origin, (Tile){0, first, rows, end - first});
+    const LoopNest *nest = worker->nest;
+    Stream streams[nest->kernel->stream_count];
+    for (int s = 0; s < nest->kernel->stream_count; s++)
+      streams[s] = (Stream){offset_by(origin[s], first * nest->steps[0][s]), nest->steps[1][s]};
+    worker->faults |= pass->function(streams, end - first, rows, scalar_fallback);
     return;
   }
   int64_t shortest = pass->is_flat ? 1 : worker->nest->kernel->lanes;
@@ -222,18 +236,29 @@ static void run_block(Worker *worker, const Pass *pass, char *const *origin, int
 }
 
 // Rows are numbered through all the outer loops.
+// Rows are numbered through all the outer loops.
 static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t end,
                      int64_t first_row, int64_t end_row) {
   const LoopNest *nest = worker->nest;
-  char *origin[nest->kernel->stream_count];
-  for (int64_t row = first_row, rows; row < end_row && first < end; row += rows) {
-    memcpy((void *)origin, (const void *)nest->data, sizeof origin);
-    rows = min64(end_row - row, nest->sizes[1] - (row ? row % nest->sizes[1] : 0));
-    int dim = 1;
-    for (int64_t rest = row; rest; rest /= nest->sizes[dim++])
-      for (int s = 0; s < nest->kernel->stream_count; s++)
-        origin[s] = offset_by(origin[s], rest % nest->sizes[dim] * nest->steps[dim][s]);
+  int count = nest->kernel->stream_count;
+  int64_t at[NPU_MAX_RANK], rest = first_row;
+  char *origin[count];
+  for (int dim = 1; dim < nest->rank; dim++) {
+    at[dim] = rest ? rest % nest->sizes[dim] : 0;
+    rest = rest ? rest / nest->sizes[dim] : 0;
+  }
+  for (int64_t row = first_row, rows; row < end_row; row += rows) {
+    for (int s = 0; s < count; s++) {
+      int64_t offset = 0;
+      for (int dim = 1; dim < nest->rank; dim++)
+        offset += at[dim] * nest->steps[dim][s];
+      origin[s] = offset_by(nest->data[s], offset);
+    }
+    rows = min64(end_row - row, nest->sizes[1] - at[1]);
     run_block(worker, pass, origin, first, end, rows);
+    at[1] = 0;
+    for (int dim = 2; dim < nest->rank && ++at[dim] == nest->sizes[dim]; dim++)
+      at[dim] = 0;
   }
 }
 

@@ -98,7 +98,9 @@ def generic(name, inputs, outputs, body, rank):
         return f"({names} : {', '.join(map(spelt, operands))})"
 
     operands = inputs + outputs
-    arguments = ", ".join(f"%{operand[0]}_buffer: {spelt(operand)} {ON_DEVICE}" for operand in operands)
+    arguments = ", ".join(
+        f"%{operand[0]}_buffer: {spelt(operand)} {ON_DEVICE}" for operand in operands
+    )
     mapped = [operand for operand in inputs if operand[3] is not None]
     maps = ", ".join(f"affine_map<({loops}) -> ({operand[3]})>" for operand in mapped + outputs)
     elements = [f"%{o[0]}: {o[2]}" for o in mapped] + [f"%{o[0]}_old: {o[2]}" for o in outputs]

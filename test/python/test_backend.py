@@ -333,3 +333,18 @@ def test_a_device_that_we_cannot_drive_warns_once():
     with pytest.warns(UserWarning, match="meta") as caught:
         assert function(torch.ones(3, device="meta")).is_meta
     assert sum("npu_mlir" in str(each.message) for each in caught) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, F16, torch.float32, F64], ids=str)
+def test_short_loops_and_large_transposes(dtype):
+    def fn(x, pairs, square):
+        turned = torch.stack((pairs[..., 1::2], pairs[..., ::2]), -1).flatten(-2)
+        return x + x[:, :1], turned * pairs[0], square + square.t()
+
+    numbers = lambda *sizes: (torch.arange(math.prod(sizes)) % 13).view(sizes).to(dtype)
+    sizes = ((1000, 1501), (257, 70))
+    check(
+        fn,
+        lambda: [(numbers(n, 3, 70), numbers(3, n, 130), numbers(m, m)) for n, m in sizes],
+        dynamic=False,
+    )

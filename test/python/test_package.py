@@ -262,4 +262,9 @@ def test_two_processes_train_with_one_cache(tmp_path):
 
 
 def test_the_table_of_ops_is_current():
-    assert subprocess.run([sys.executable, Path(__file__).parents[2] / "tools" / "op_table.py", "--check"]).returncode == 0
+    assert (
+        subprocess.run(
+            [sys.executable, Path(__file__).parents[2] / "tools" / "op_table.py", "--check"]
+        ).returncode
+        == 0
+    )

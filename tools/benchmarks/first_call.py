@@ -34,7 +34,13 @@ def measure(backend: str, subject: str, cache: str) -> dict[str, float]:
     """`cache` stands in for each folder where the back ends keep anything."""
     folders = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
     models = {"HF_HOME": os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))}
-    done = subprocess.run([sys.executable, __file__, backend, subject], env=os.environ | folders | models, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, __file__, backend, subject],
+        env=os.environ | folders | models,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     return json.loads(done.stdout.splitlines()[-1])
 
 

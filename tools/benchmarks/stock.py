@@ -42,7 +42,9 @@ def program(element: str, ops: str, size: int) -> str:
     lines = []
     if "yt" in ops:
         lines.append(f"%e = tensor.empty() : {whole}")
-        lines.append(f"%yt = linalg.transpose ins(%y : {whole}) outs(%e : {whole}) permutation = [1, 0]")
+        lines.append(
+            f"%yt = linalg.transpose ins(%y : {whole}) outs(%e : {whole}) permutation = [1, 0]"
+        )
     for statement in ops.split("; "):
         result, _, op, *operands = statement.split()
         for i, operand in enumerate(operands):
@@ -51,14 +53,29 @@ def program(element: str, ops: str, size: int) -> str:
                 lines.append(f"%{operands[i]} = arith.constant {operand} : f64")
         kinds = ", ".join(types.get(operand, whole) for operand in operands)
         lines.append(f"%{result} = npu.{op} %{', %'.join(operands)} : ({kinds}) -> {whole}")
-    return "\n".join([f"func.func @f({parameters}) -> {whole} {{", *lines, f"return %r : {whole}", "}"])
+    return "\n".join(
+        [f"func.func @f({parameters}) -> {whole} {{", *lines, f"return %r : {whole}", "}"]
+    )
 
 
 def measure(name: str, element: str, ops: str, size: int) -> Timing:
-    command = [str(NPU_RUN), "-", "--seed=1", "--benchmark", "--peers", *["--check"] * (size < SIZES[-1])]
-    printed = subprocess.run(command, input=program(element, ops, size), capture_output=True, text=True, check=True).stdout
-    times = {who: float(time) for who, time in re.findall(r"^(\S+): ([\d.]+) us", printed, re.MULTILINE)}
-    return Timing(f"{name}_{element}", size, times, int(re.findall(r"(\d+) allocations", printed)[0]))
+    command = [
+        str(NPU_RUN),
+        "-",
+        "--seed=1",
+        "--benchmark",
+        "--peers",
+        *["--check"] * (size < SIZES[-1]),
+    ]
+    printed = subprocess.run(
+        command, input=program(element, ops, size), capture_output=True, text=True, check=True
+    ).stdout
+    times = {
+        who: float(time) for who, time in re.findall(r"^(\S+): ([\d.]+) us", printed, re.MULTILINE)
+    }
+    return Timing(
+        f"{name}_{element}", size, times, int(re.findall(r"(\d+) allocations", printed)[0])
+    )
 
 
 if __name__ == "__main__":

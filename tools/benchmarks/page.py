@@ -1,0 +1,250 @@
+"""Measures everything, and rewrites docs/benchmarks.md and its plot."""
+
+import os
+import platform
+import re
+import tempfile
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import first_call
+import run_time
+import stock
+import torch
+from models import MODELS, training_step
+from torch._inductor.cpu_vec_isa import pick_vec_isa
+from workloads import WORKLOADS
+
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+SIZES = dict(zip(run_time.SIZES, ("4K", "256K", "16M"), strict=True))
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def prose(text: str) -> str:
+    return textwrap.fill(" ".join(text.split()), 100, break_on_hyphens=False)
+
+
+def times(ratios: Iterable[float]) -> str:
+    return f"{geometric_mean(ratios):.2f}x"
+
+
+def losses(named: Iterable[tuple[str, int, float]]) -> str:
+    return (
+        ", ".join(
+            f"`{name}` at {SIZES[size]} ({ratio:.2f}x)" for name, size, ratio in named if ratio < 1
+        )
+        or "none"
+    )
+
+
+def plot(rows: list[list[run_time.Timing]]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 7), layout="constrained")
+    axes = figure.subplots()
+    for column, label in enumerate(SIZES.values()):
+        axes.plot(
+            [row[column].ratio("inductor") for row in rows],
+            [row[0].name for row in rows],
+            "osD"[column],
+            label=f"{label} elements",
+        )
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xlabel("Inductor's time over npu_mlir's")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(DOCS / "benchmarks.png", dpi=90)
+
+
+def against_inductor() -> list[str]:
+    rows = [[run_time.measure(workload, size) for size in SIZES] for workload in WORKLOADS]
+    plot(rows)
+    summary = [
+        [
+            f"{peer}, {name}",
+            *(times(row[i].ratio(peer) for row in part) for i in range(len(SIZES))),
+            times(t.ratio(peer) for row in part for t in row),
+        ]
+        for peer, name, part in (
+            ("inductor", "all workloads", rows),
+            ("inductor", "those tuned on", rows[::2]),
+            ("inductor", "the others", rows[1::2]),
+            ("eager", "all workloads", rows),
+        )
+    ]
+    details = [
+        [
+            f"`{row[0].name}`",
+            *(f"{t.seconds['npu_mlir'] * 1e6:,.0f} µs, {t.ratio('inductor'):.2f}x" for t in row),
+            f"{row[-1].ratio('copy'):.0%}",
+        ]
+        for row in rows
+    ]
+    return [
+        "## Run time through torch.compile",
+        prose("""The whole call is timed, with Dynamo's guards and the allocation of results. Tuning looked only at the first
+              workload and every second one after it. The copy moves as many bytes between buffers that are already mapped."""),
+        table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
+        prose(
+            f"Slower than Inductor: {losses((t.name, t.size, t.ratio('inductor')) for row in rows for t in row)}."
+        ),
+        "![Speed against Inductor, for each workload and size](benchmarks.png)",
+        table(
+            [
+                "our time, and speed against Inductor",
+                *SIZES.values(),
+                "share of a copy's speed at 16M",
+            ],
+            details,
+        ),
+    ]
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events: Any = profile.profiler.kineto_results.events()  # type: ignore[union-attr]
+    live = peak = 0
+    for event in sorted((e for e in events if e.name() == "[memory]"), key=lambda e: e.start_ns()):
+        live += event.nbytes()
+        peak = max(peak, live)
+    return peak / 1e6
+
+
+def model_row(name: str, make: Callable[[Callable[..., Any]], Callable[[], Any]]) -> list[str]:
+    torch._dynamo.reset()
+    calls = {
+        "npu_mlir": make(lambda fn: torch.compile(fn, backend="npu_mlir")),
+        "inductor": make(torch.compile),
+        "eager": make(lambda fn: fn),
+    }
+    seconds = run_time.in_turns(calls, rounds=21)
+    ratios = [f"{seconds[peer] / seconds['npu_mlir']:.2f}x" for peer in ("inductor", "eager")]
+    return [
+        name,
+        f"{seconds['npu_mlir'] * 1e3:.1f} ms",
+        *ratios,
+        *(f"{peak_megabytes(calls[who]):.1f} MB" for who in ("npu_mlir", "inductor")),
+    ]
+
+
+def inference_row(name: str) -> list[str]:
+    model, args = MODELS[name]()
+
+    def make(wrap: Callable[..., Any]) -> Callable[[], Any]:
+        function = torch.no_grad()(wrap(model))
+        return lambda: function(*args)
+
+    return model_row(name, make)
+
+
+def whole_models() -> list[str]:
+    rows = [*map(inference_row, MODELS), model_row("training step", training_step)]
+    return [
+        "## Whole models",
+        prose("""Inference in f32 on 128 tokens or four images, and a step of two transformer layers with Adam. Matrix products,
+              convolutions and reductions are PyTorch's own. Memory is the peak of the tensors that one call allocates."""),
+        table(
+            ["model", "our time", "against Inductor", "against eager", "our memory", "Inductor's"],
+            rows,
+        ),
+    ]
+
+
+def cold(backend: str, subject: str, runs: int = 1) -> list[dict[str, float]]:
+    with tempfile.TemporaryDirectory() as cache:
+        return [first_call.measure(backend, subject, cache) for _ in range(runs)]
+
+
+def first_calls() -> list[str]:
+    ours, inductor, aot = (
+        cold(backend, "graphs")[0] for backend in ("npu_mlir", "inductor", "aot_eager")
+    )
+    row = lambda name, a, b, rest: [name, f"{a:.3f} s", f"{b:.2f} s", f"{b / a:.1f}x", rest]
+    rows = [
+        row(name, ours[key], inductor[key], f"`aot_eager` takes {aot[key]:.3f} s")
+        for name, key in (("first graph in a process", "first"), ("each later graph", "later"))
+    ]
+    for name in ("bert", "distilgpt2"):
+        (empty, warm), (peer,) = cold("npu_mlir", name, 2), cold("inductor", name)
+        rows.append(
+            row(
+                name,
+                empty["first"],
+                peer["first"],
+                f"kernels compiled: {empty['kernels_compiled']}; with a warm cache, {warm['kernels_compiled']}",
+            )
+        )
+    return [
+        "## The first call",
+        prose("""Each figure is from a new process with empty caches, after `import torch`. A later graph is the geometric mean of
+              twelve workloads. `aot_eager` traces but compiles nothing."""),
+        table(["first call of", "npu_mlir", "Inductor", "ratio", "note"], rows),
+    ]
+
+
+def against_stock() -> list[str]:
+    rows = [[stock.measure(*workload, size) for size in SIZES] for workload in stock.WORKLOADS]
+    ratio = lambda timing, peer="stock": timing.microseconds[peer] / timing.microseconds["npu-mlir"]
+    details = [
+        [
+            f"`{row[0].name}`",
+            *(f"{t.microseconds['npu-mlir']:,.1f} µs, {ratio(t):.2f}x" for t in row),
+            f"{ratio(row[-1], 'copy'):.0%}",
+            str(max(t.allocations for t in row)),
+        ]
+        for row in rows
+    ]
+    every = [timing for row in rows for timing in row]
+    return [
+        "## Kernels against stock MLIR",
+        prose(f"""`npu-run --benchmark --peers` times our kernels, and the same program through upstream's elementwise fusion,
+              its loops and LLVM at -O3 for this CPU, which gives one thread and scalar math functions. `npu-run` reuses freed
+              blocks, and stock code calls malloc. The geometric mean is {times(map(ratio, every))}. Slower than stock:
+              {losses((t.name, t.size, ratio(t)) for t in every)}. The one allocation is the result."""),
+        table(
+            [
+                "our time, and speed against stock",
+                *SIZES.values(),
+                "share of a copy's speed at 16M",
+                "allocations",
+            ],
+            details,
+        ),
+    ]
+
+
+def main() -> None:
+    if not pick_vec_isa():
+        raise SystemExit("Inductor is not vectorised here, so it would be no fair peer")
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [
+        platform.machine()
+    ]
+    pages = re.findall(
+        r"\[(\w+)\]", Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
+    )[0]
+    parts = [
+        "# Benchmarks",
+        prose(f"""`tools/dev.sh bench` writes this page. All of it ran on a CPU: {cpu[0]}, {os.cpu_count()} cores,
+              {torch.get_num_threads()} threads for us and for PyTorch {torch.__version__}, transparent huge pages set to `{pages}`.
+              Inductor used `{pick_vec_isa()}`. Peers are timed in turns in one process, and each figure is a median; above 1x
+              we are faster. The passes' own speed is in [Passes](passes.md), and the GPU's in [Triton](triton.md)."""),
+    ]
+    for section in (against_inductor, whole_models, first_calls, against_stock):
+        measured = section()
+        print(*measured, sep="\n\n", flush=True)
+        parts += measured
+    (DOCS / "benchmarks.md").write_text("\n\n".join(parts) + "\n")
+
+
+if __name__ == "__main__":
+    main()
