@@ -326,15 +326,14 @@ static bool is_candidate(MlirOperation op) {
 }
 
 bool expose_pointwise_work(MlirOperation root, const Target *target) {
-  if (!promote_types(root, false))
-    return false;
   Assembler assembler = {.target = target};
   assembler.sizes.arena = assembler.placement.arena = &assembler.arena;
-  Ops ops = host_ops(&assembler.arena, root), candidates = {0};
+  Ops ops, candidates = {0};
+  bool ok = promoted_host_ops(&assembler.arena, root, &ops) &&
+            placement_visit(&assembler.placement, root);
   FOR_EACH (op, ops)
     if (is_candidate(*op))
       PUSH(&assembler.arena, candidates, *op);
-  bool ok = placement_visit(&assembler.placement, root);
   for (int i = 0; ok && candidates.count && i < ops.count; i++)
     ok = placement_visit(&assembler.placement, ops.items[i]);
   for (int i = candidates.count; ok && i-- > 0;)

@@ -13,6 +13,8 @@ enum {
   SMALL_COST = 4,
   // A sibling's result waits in memory from the group's position on, so it must not move far.
   MOST_OPS_TO_CROSS = 3,
+  TINY_ELEMENTS = 1 << 11,
+  MOST_OPS_FOR_TINY_TO_CROSS = 8,
   TEMPORARIES = 3,
 };
 
@@ -150,9 +152,11 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
 }
 
 static bool is_near(const Grouper *grouper, const Member *member, const Group *group) {
+  int64_t elements = loop_elements(member->loop);
+  bool is_tiny = elements != DYNAMIC && elements <= TINY_ELEMENTS;
   return grouper->foreign_before[member - grouper->fusion->members] -
              grouper->foreign_before[position_of_group(grouper, group)] <=
-         MOST_OPS_TO_CROSS;
+         (is_tiny ? MOST_OPS_FOR_TINY_TO_CROSS : MOST_OPS_TO_CROSS);
 }
 
 static bool is_small(const Loop *loop) {

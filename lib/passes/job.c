@@ -47,11 +47,15 @@ static bool read_steps(Job *job, Ops ops, bool rewrites) {
   return true;
 }
 
-static bool has_graph_ops(Ops ops) {
-  FOR_EACH (op, ops)
-    if (graph_op_of(*op))
-      return true;
-  return false;
+bool promoted_host_ops(Arena *arena, MlirOperation root, Ops *ops) {
+  *ops = host_ops(arena, root);
+  FOR_EACH (op, *ops)
+    if (graph_op_of(*op)) {
+      bool ok = promote_types(root, false);
+      *ops = host_ops(arena, root);
+      return ok;
+    }
+  return true;
 }
 
 static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *state,
@@ -61,13 +65,9 @@ static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *st
     job.host_limits = *target;
   job.host_limits.max_arguments = MAX_KERNEL_ARGUMENTS;
   job.sizes.arena = job.placement.arena = &job.arena;
-  Ops ops = host_ops(&job.arena, root);
-  bool ok = true;
-  if (rewrites && has_graph_ops(ops)) {
-    ok = promote_types(root, false);
-    ops = host_ops(&job.arena, root);
-  }
-  ok = ok && read_steps(&job, ops, rewrites) && sweep(&job, state);
+  Ops ops = rewrites ? (Ops){0} : host_ops(&job.arena, root);
+  bool ok = (!rewrites || promoted_host_ops(&job.arena, root, &ops)) &&
+            read_steps(&job, ops, rewrites) && sweep(&job, state);
   FOR_EACH (op, job.obsolete)
     mlirOperationDestroy(*op);
   arena_free(&job.arena);

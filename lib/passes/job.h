@@ -59,5 +59,7 @@ bool write_stale_loops(Job *job);
 
 // Promotes graph ops. `converts` also makes the conversions of their tensor operands explicit.
 bool promote_types(MlirOperation root, bool converts);
+// As host_ops, after promoting any graph ops.
+bool promoted_host_ops(Arena *arena, MlirOperation root, Ops *ops);
 
 #endif

@@ -226,8 +226,7 @@ static void remark_on_foreign_op(const Job *job, MlirOperation op) {
   }
 }
 
-static bool legalize(Job *job, void *state) {
-  (void)state;
+static bool legalize(Job *job, void *uses_host) {
   Map replaced = {0};
   for (int i = job->steps.count; i-- > 0;) {
     const Step *step = &job->steps.items[i];
@@ -240,6 +239,7 @@ static bool legalize(Job *job, void *state) {
       gone = !is_needed(&replaced, step->op) || legalize_device_loop(job, step->loop);
     if (gone)
       map_put(&job->arena, &replaced, step->op.ptr, 0, step);
+    *(bool *)uses_host |= step->loop ? step->loop->on_host : op_is(step->op, "npu.to_host");
   }
   return true;
 }
@@ -273,8 +273,10 @@ static void drop_round_trips(MlirOperation root) {
 
 bool run_legalize_scalars(MlirOperation root, const char *request) {
   Target target;
-  if (!target_select(root, request, &target) || !job_run(root, &target, legalize, NULL))
+  bool uses_host = false;
+  if (!target_select(root, request, &target) || !job_run(root, &target, legalize, &uses_host))
     return false;
-  drop_round_trips(root);
+  if (uses_host)
+    drop_round_trips(root);
   return true;
 }
