@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from npu_mlir import _C, _trace
+from npu_mlir import _devices, _trace
 from npu_mlir._codegen import as_function
 from npu_mlir._decompositions import decompositions
 from npu_mlir._partition import Listener, partition
@@ -67,10 +67,7 @@ def _compile_with_autograd(
 def compile_graph(
     module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
 ) -> Compiled:
-    if target is not None:
-        _C.translate(
-            "", target, 0
-        )  # A wrong target is the user's to mend, whatever the graph holds.
+    _devices.profile(target)  # A wrong target is the user's to mend, whatever the graph holds.
     compiler = _compile_with_autograd if _trace.needs_autograd(module) else _compile_directly
     return compiler(module, inputs, target, listener)
 

@@ -1,6 +1,7 @@
 """Compiles a segment for the device that its tensors are on."""
 
 import functools
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,6 +49,18 @@ def _contents(target: str | None) -> bytes:
         return b""
 
 
+@functools.lru_cache(maxsize=64)
+def _profile(target: str | None, _target_file: bytes) -> tuple[str, list[str]]:
+    recorded, _ = _C.translate("", target, 0)
+    types = re.findall(r"element_types = \[(.*?)\]", recorded)[0]
+    return re.findall(r'name = "(.*?)"', recorded)[0], re.findall(r"\w+", types)
+
+
+def profile(target: str | None) -> tuple[str, list[str]]:
+    """The target's name and element types. Raises CompileError if there is no such target."""
+    return _profile(target, _contents(target))
+
+
 def compile_program(source: str, target: str | None) -> _C.Program:
     return _program(source, target, _contents(target))
 
@@ -73,8 +86,8 @@ def compile_segment(
             allocate = _triton.allocator(device)
             driver = [_driver(source, target, _contents(target), device)]
         program = compile_program(source, target)
-        if driver and program.signature()[2]:
-            raise _C.CompileError("only a CPU could run its host code")
+        if program.signature()[2]:
+            raise _C.CompileError("its host code would need stock lowering")
         results = [DTYPES[kind] for kind, _, _ in program.signature()[1]]
         if results != [node.meta["val"].dtype for node in outputs]:
             raise _C.CompileError(f"its results would be {results}")

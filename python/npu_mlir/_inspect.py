@@ -9,13 +9,13 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from npu_mlir import _C
+from npu_mlir import _C, _devices
 from npu_mlir._backend import compile_graph
 from npu_mlir._mlir import ELEMENT_TYPES, quoted
 from npu_mlir._partition import Listener
 from npu_mlir._segment import Segment, module
 
-EMIT_MLIR, EMIT_REPORT = 0, 1
+EMIT_REPORT = 1
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -79,12 +79,11 @@ def export(fn: Callable[..., Any], args: Any, kwargs: Any) -> str:
     return note + recorder.module()
 
 
-def _lacking_types(node: Node, lowered: str) -> list[str]:
-    listed = re.search(r"element_types = \[(.*?)\]", lowered)
+def _lacking_types(node: Node, element_types: list[str]) -> list[str]:
     values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     dtypes = {value.dtype for value in values if isinstance(value, torch.Tensor) and value.ndim}
     names = (ELEMENT_TYPES.get(dtype, str(dtype)) for dtype in dtypes)
-    return sorted(name for name in names if listed and f'"{name}"' not in listed[1])
+    return sorted(name for name in names if name not in element_types)
 
 
 def _section(title: str, lines: list[str]) -> str:
@@ -96,10 +95,9 @@ def _section(title: str, lines: list[str]) -> str:
 
 def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) -> str:
     recorder = _record(fn, args, kwargs, target)
-    profile, _ = _C.translate("", target, EMIT_MLIR)
+    name, element_types = _devices.profile(target)
     report, messages = _C.translate(recorder.module(), target, EMIT_REPORT)
     report, messages = (re.sub(r"(:\d+):1\b", r"\1", text) for text in (report, messages))
-    name = re.findall(r'name = "(.*?)"', profile)[0]
     scalars = re.findall(r"^  host scalar at (.*)$", report, re.MULTILINE)
     kernels = re.sub(r"^  host scalar at .*\n?", "", report, flags=re.MULTILINE).splitlines()
     cannot = [line.replace(" remark:", "") for line in messages.splitlines() if " remark: " in line]
@@ -109,7 +107,7 @@ def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) 
         left.append(f"{where}: {node.target}: {reason}")
         cannot += [
             f"{where}: {node.target} needs {kind}, which {name} lacks"
-            for kind in _lacking_types(node, profile)
+            for kind in _lacking_types(node, element_types)
         ]
     compiled = sum(len(segment.nodes) for segment, _ in recorder.segments)
     launches = sum(line.startswith("kernel ") for line in kernels)

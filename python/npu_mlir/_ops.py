@@ -270,10 +270,8 @@ def _concatenate(call: Call) -> Value:
     body, element, shape = call.reader.body, element_of(call.result.dtype), shape_of(call.result)
     dim = call.arguments["dim"] % len(shape)
     parts = [call.reader.read(part) for part in call.arguments["tensors"][: MOST_PARTS + 1]]
-    if (
-        len(parts) > MOST_PARTS
-        or element == "f64"
-        or any(len(part.dims) != len(shape) or not part.dims[dim] for part in parts)
+    if len(parts) > MOST_PARTS or any(
+        len(part.dims) != len(shape) or not part.dims[dim] for part in parts
     ):
         raise Unsupported("it is not pointwise")
     parts = [part if part.element == element else body.convert(part, element) for part in parts]

@@ -198,7 +198,7 @@ class Partitioner:
             if not _is_number(source):
                 _check_tensor(source.meta.get("val"))
                 _check_broadcast(source.meta["val"], result)
-        if name == "cat" and not self._has_pointwise_neighbour(node):
+        if name == "cat" and not self._fuses_concatenation(node, result):
             raise Unsupported("it is not pointwise")
         is_host_scalar = result.device == CPU and result.ndim == 0
         _devices.check(result.device)
@@ -219,6 +219,10 @@ class Partitioner:
         segment.nodes.append(node)
         if not is_host_scalar:
             segment.device, segment.has_device_work = result.device, True
+
+    def _fuses_concatenation(self, node: Node, result: torch.Tensor) -> bool:
+        _, element_types = _devices.profile(self.target)
+        return element_of(result.dtype) in element_types and self._has_pointwise_neighbour(node)
 
     def _has_pointwise_neighbour(self, node: Node) -> bool:
         if any(self.roots[source] in self.segment.values for source in node.all_input_nodes):

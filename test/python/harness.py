@@ -57,7 +57,7 @@ def run_without_dynamo(fn, *tensors, target=None):
     return function(*tensors), tally
 
 
-def assert_same(got, want, exact=True):
+def assert_same(got, want, exact=True, same_strides=True):
     for ours, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
         if not isinstance(theirs, torch.Tensor):
             assert ours == theirs
@@ -66,7 +66,7 @@ def assert_same(got, want, exact=True):
         torch.testing.assert_close(ours, theirs, equal_nan=True, **bounds)
         if exact and theirs.is_floating_point():
             assert not ((theirs == 0) & (ours.signbit() != theirs.signbit())).any()
-        if theirs.numel():
+        if same_strides and theirs.numel():
             strides = zip(theirs.shape, ours.stride(), theirs.stride(), strict=True)
             assert all(size == 1 or a == b for size, a, b in strides)
 

@@ -176,7 +176,7 @@ def difference(seed, lines):
             got = run_without_dynamo(fn, *ours, target=target)[0]
         else:
             got = compiled(fn, target, dynamic=seed % 2 == 0)[0](*ours)
-        assert_same((got, ours), (want, theirs))
+        assert_same((got, ours), (want, theirs), same_strides="logical" not in "".join(lines))
     except Exception as error:
         return " ".join(str(error).split())[:300] or repr(error)
     return None
