@@ -218,7 +218,8 @@ bool is_flat(const Loop *loop, const Access *access) {
     int64_t extent = 1;
     for (int i = count; i-- > 0;) {
       int64_t size = loop->sizes[loops[i]].constant;
-      if (loops[i] != --next || row[1 + next] != extent || (size == DYNAMIC && count > 1))
+      next--;
+      if (loops[i] != next || row[1 + next] != extent || (size == DYNAMIC && count > 1))
         return false;
       extent = size == DYNAMIC ? DYNAMIC : extent * size;
     }

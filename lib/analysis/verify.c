@@ -111,8 +111,9 @@ bool verify_launch(MlirOperation op) {
     if (i != glue_first_destination(op) + results)
       return FAIL(op, "must list its tensor destinations before its memrefs");
     if (results == result_count(op) ||
-        !mlirTypeEqual(mlirValueGetType(operand(op, i)), mlirValueGetType(result(op, results++))))
+        !mlirTypeEqual(mlirValueGetType(operand(op, i)), mlirValueGetType(result(op, results))))
       return FAIL(op, "must have a result of the same type for each tensor destination");
+    results++;
   }
   return results == result_count(op) || FAIL(op, "has more results than tensor destinations");
 }

@@ -14,10 +14,10 @@ typedef struct Allocation {
 } Allocation;
 
 typedef struct {
-  const StockProgram *program;
   Allocation live;
-  jmp_buf exit;
+  const StockProgram *program;
   const char *where, *error;
+  jmp_buf exit;
 } Call;
 
 static _Thread_local Call *current;
@@ -179,7 +179,7 @@ static void read_results(const NpuSignature *signature, char *packed, NpuTensor 
       result->owner = *(void **)(packed + at);
     }
     at += parameter->rank < 0 ? alignment : sizeof(int64_t) * (size_t)(3 + 2 * parameter->rank);
-    bool is_own = is_live(result->owner) && tensor_is_dense(result);
+    bool is_own = result->owner && is_live(result->owner) && tensor_is_dense(result);
     for (int before = 0; before < i; before++)
       is_own &= results[before].owner != result->owner;
     if (is_own)

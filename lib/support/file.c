@@ -7,14 +7,15 @@
 #include <unistd.h>
 
 bool read_file(const char *path, size_t limit, Text *text) {
-  FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+  bool is_named = strcmp(path, "-") != 0;
+  FILE *file = is_named ? fopen(path, "rbe") : stdin;
   if (!file)
     return false;
   char chunk[1 << 14];
   while (!feof(file) && !ferror(file) && text->length <= limit)
     text_append(text, chunk, fread(chunk, 1, sizeof chunk, file));
   int error = ferror(file) ? errno : text->length > limit ? EFBIG : 0;
-  if (file != stdin)
+  if (is_named)
     fclose(file);
   errno = error;
   return !error;

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 FLOATS = ("f16", "bf16", "f32", "f64")
 INTEGERS = ("i8", "i16", "i32", "i64")
+MOST_LISTED_ELEMENTS = 4000  # More would not fit a command line, so one number is repeated.
 SPECIAL_FLOATS = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 65504.0, 6e-8, 1e-40, 5e-324)
 
 
@@ -70,7 +71,8 @@ def random_literal(rng: random.Random, value: Value) -> str:
     if value.kind == "scalar":
         return nested(()) + ("" if value.dtype == "i1" else f" : {value.dtype}")
     static = Value("", value.dtype, tuple(Dim(dim.size) for dim in value.shape))
-    data = nested(value.shape) if all(dim.size for dim in value.shape) else ""
+    count = math.prod(dim.size for dim in value.shape)
+    data = nested(value.shape if count <= MOST_LISTED_ELEMENTS else ()) if count else ""
     return f"dense<{data}> : {static.type}"
 
 
