@@ -113,7 +113,8 @@ def main() -> int:
         share = Share()
         difference, total = check(share), share.in_kernels + len(share.left)
         print(
-            f"{check.__name__}: differs by {difference:.1e} of the largest value; {share.in_kernels} of {total} pointwise ops in kernels",
+            f"{check.__name__}: differs by {difference:.1e} of the largest value; "
+            f"{share.in_kernels} of {total} pointwise ops in kernels",
             *sorted(set(share.left)),
             sep="\n  ",
             flush=True,

@@ -32,7 +32,10 @@ def _with_modes(function: Compiled, grad_enabled_after: bool) -> Compiled:
 def _compile_directly(
     module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
 ) -> Compiled:
-    traced, grad_enabled_after = _trace.trace(module, keeps_lines=type(listener) is not Listener)
+    found = _trace.trace(module, keeps_lines=type(listener) is not Listener)
+    if found is None:
+        return _compile_with_autograd(module, inputs, target, listener)
+    traced, grad_enabled_after = found
     function = as_function(partition(traced, target, listener), traced, boxed=False)
     may_record = torch.is_grad_enabled() and any(
         getattr(each, "requires_grad", False) for each in inputs

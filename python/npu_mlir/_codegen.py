@@ -49,7 +49,7 @@ class _Writer:
 
 
 def as_function(graph: Graph, owner: torch.nn.Module, boxed: bool) -> Callable[..., Any]:
-    """A boxed function takes a list and empties it, so that each input can go after its last use."""
+    """A boxed function empties the list it is given, so each input can go after its last use."""
     writer = _Writer()
     last_user = {source: node for node in graph.nodes for source in node.all_input_nodes}
     inputs, lines = [], []

@@ -9,6 +9,9 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
+FOR_EACH = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
+    neg pow reciprocal rsqrt sigmoid sign sqrt sub tanh zero"""
+
 
 def _widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
@@ -107,8 +110,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._prelu_kernel_backward.default: _prelu_backward,
         aten.stack.default: _stack,
     }
-    names = "abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul neg pow reciprocal rsqrt sigmoid sign sqrt sub tanh zero"
-    for name in (base + suffix for base in names.split() for suffix in ("", "_")):
+    for name in (base + suffix for base in FOR_EACH.split() for suffix in ("", "_")):
         packet = getattr(aten, f"_foreach_{name}", None)
         for overload in packet.overloads() if packet else ():
             if not overload.endswith("out"):

@@ -16,7 +16,7 @@ from npu_mlir._segment import Segment, module
 
 DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
 # What Inductor allocates with: torch.empty_strided, without the dispatcher.
-allocate_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+allocate_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 @functools.cache

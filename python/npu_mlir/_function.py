@@ -27,8 +27,8 @@ def _allocate_array(sizes: tuple[int, ...], strides: tuple[int, ...], name: str)
 def _as_array(value: Any, name: str, is_written: bool) -> Any:
     import numpy
 
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
+    loaded = sys.modules.get("torch")
+    if loaded and isinstance(value, loaded.Tensor):
         if value.device.type != "cpu":
             raise ValueError(f"the function runs on the CPU, but a tensor is on {value.device}")
         return value.resolve_neg()

@@ -112,7 +112,8 @@ def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) 
     compiled = sum(len(segment.nodes) for segment, _ in recorder.segments)
     launches = sum(line.startswith("kernel ") for line in kernels)
     sections = [
-        f"Target {name}. Ops compiled: {compiled}. Kernel launches: {launches}. Ops left to PyTorch: {len(left)}.",
+        f"Target {name}. Ops compiled: {compiled}. Kernel launches: {launches}. "
+        f"Ops left to PyTorch: {len(left)}.",
         _section("The target cannot run", cannot),
         _section("Scalars moved to the host", scalars),
         "\n  ".join(["Kernels:", *(kernels or ["none"])]),

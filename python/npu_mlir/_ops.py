@@ -35,7 +35,8 @@ RENAMED = {
 
 
 class Reader(Protocol):
-    body: Body
+    @property
+    def body(self) -> Body: ...
 
     def read(self, argument: Any) -> Value: ...
     def read_size(self, size: Node) -> Value: ...
@@ -179,8 +180,10 @@ def _nan_to_num(call: Call) -> Value:
     )
 
 
-def _device_of(node: Node) -> torch.device:
-    return node.meta["val"].device
+def _device_of(source: Any) -> torch.device:
+    """PyTorch passes some numbers where a schema has a tensor."""
+    value = source.meta["val"] if isinstance(source, Node) else source
+    return value.device if isinstance(value, torch.Tensor) else torch.device("cpu")
 
 
 @translates("_to_copy", "clone", "lift_fresh_copy")
@@ -194,7 +197,7 @@ def _cast(call: Call) -> Value:
 @translates("copy")
 def _copy(call: Call) -> Value:
     body, source = call.reader.body, call.arguments["src"]
-    if not isinstance(source, Node) or _device_of(source) != call.result.device:
+    if _device_of(source) != call.result.device:
         raise Unsupported("it copies between devices")
     value = body.convert(call.reader.read(source), element_of(call.result.dtype))
     like = call.reader.read(call.arguments["self"])

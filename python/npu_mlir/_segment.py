@@ -88,7 +88,8 @@ class Segment:
                 f"{value.name} = bufferization.to_tensor {buffer} restrict : {kind} to {value.type}"
             )
             last.append(
-                f"bufferization.materialize_in_destination {stored.name} in writable {buffer} : ({stored.type}, {kind}) -> ()"
+                f"bufferization.materialize_in_destination {stored.name} in writable {buffer}"
+                f" : ({stored.type}, {kind}) -> ()"
             )
         values = [self.values[node] for node in outputs]
         orders = [", ".join(map(str, dimension_order(node.meta["val"]))) for node in outputs]
@@ -100,7 +101,8 @@ class Segment:
             values and f" {', '.join(v.name for v in values)} : {', '.join(v.type for v in values)}"
         )
         lines = "\n  ".join([*first, *self.body.lines, *last, f"return{returned or ''}"])
-        return f"func.func @{name}({', '.join(parameters)}) -> ({', '.join(results)}) {{\n  {lines}\n}}\n"
+        signature = f"({', '.join(parameters)}) -> ({', '.join(results)})"
+        return f"func.func @{name}{signature} {{\n  {lines}\n}}\n"
 
     def in_pytorch(self, outputs: Sequence[Node]) -> Callable[[Sequence[Any]], Any]:
         """The same work op by op, for arguments that overlap."""

@@ -5,18 +5,26 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
 from npu_mlir._decompositions import decompositions
 
-# These change a tensor's shape or its place in autograd, so its example no longer says how it began.
+# After these, a tensor's example no longer has the shape or the history that it began with.
 METADATA_WRITERS = {
     *("as_strided_", "detach_", "requires_grad_", "resize_", "resize_as_", "set_", "squeeze_"),
     *("swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_", "register_hook", "retain_grad"),
 }
-STATEFUL_MODULES = ("torch._C._functorch", "torch._functorch", "torch.autograd", "torch._dynamo")
+STATEFUL_MODULES = (
+    "torch._C._autograd",
+    "torch._C._functorch",
+    "torch._functorch",
+    "torch.autograd",
+    "torch._dynamo",
+)
 
 
 def _is_plain(node: Node, may_record: bool) -> bool:
@@ -36,14 +44,9 @@ def _is_plain(node: Node, may_record: bool) -> bool:
         return False
     for value in tree_leaves(node.meta.get("example_value")):
         if isinstance(value, torch.Tensor):
-            if not isinstance(value, torch._subclasses.FakeTensor):
+            if not isinstance(value, FakeTensor):
                 return False
-            if (
-                may_record
-                and node.op != "placeholder"
-                and value.requires_grad
-                and _has_history(value)
-            ):
+            if may_record and value.requires_grad and _has_history(value):
                 return False
     return not node.meta.get("unbacked_bindings")
 
@@ -75,20 +78,27 @@ def _tracing_state() -> Iterator[None]:
         torch.set_autocast_cache_enabled(caches_casts)
 
 
-def trace(module: GraphModule, keeps_lines: bool) -> tuple[GraphModule, bool]:
-    """Return the ATen graph, and whether gradients are enabled once it has run."""
+def trace(module: GraphModule, keeps_lines: bool) -> tuple[GraphModule, bool] | None:
+    """Return the ATen graph, and whether gradients are enabled once it has run.
+
+    Returns None if a tensor was made where tracing cannot see.
+    """
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
-    modes = [each.fake_mode for each in examples if isinstance(each, torch.Tensor)]
+    modes = [each.fake_mode for each in examples if isinstance(each, FakeTensor)]
     fake_mode: Any = modes[0] if modes else torch._guards.TracingContext.get().fake_mode
     with contextlib.ExitStack() as stack:
         for context in (
             _tracing_state(),
             fake_mode,
-            torch._dispatch.python.enable_python_dispatcher(),
+            enable_python_dispatcher(),
         ):
             stack.enter_context(context)
         if keeps_lines:
             stack.enter_context(torch.fx.traceback.preserve_node_meta())
         function = torch.fx.Interpreter(module).run if keeps_lines else module.forward
         traced = make_fx(lambda *args: function(*args), decompositions())(*examples)
-        return traced, torch.is_grad_enabled()
+        grad_enabled = torch.is_grad_enabled()
+    constants = (getattr(traced, node.target) for node in traced.graph.find_nodes(op="get_attr"))
+    return (
+        None if any(isinstance(each, FakeTensor) for each in constants) else (traced, grad_enabled)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from npu_mlir._mlir import Body, Shape, Unsupported, Value, shape_of, shaped
+from npu_mlir._mlir import Body, Shape, Unsupported, Value, shape_of, shaped, static_size
 from npu_mlir._ops import Reader, bind
 
 aten = torch.ops.aten
@@ -68,9 +68,9 @@ def _runs(a: Shape, b: Shape) -> tuple[list[list[int]], list[list[int]]]:
             )
     if left[0] or left[1]:
         raise Unsupported("it reshapes dimensions of unknown size")
-    for side, shape in zip(runs, (a, b), strict=True):
-        if side:
-            side[-1].extend(range(side[-1][-1] + 1, len(shape)))
+    for own, shape in zip(runs, (a, b), strict=True):
+        if own:
+            own[-1].extend(range(own[-1][-1] + 1, len(shape)))
     return runs
 
 
@@ -89,8 +89,8 @@ def _reshape(body: Body, value: Value, shape: Shape) -> Value:
         )
     if len(split) < len(shape):
         sizes, result = _mixed(shape, body.sizes(value)), shaped("tensor", shape, value.element)
-        text = f"tensor.expand_shape {value.name} {split} output_shape {sizes} : {value.type} into {result}"
-        value = body.add(text, value.element, shape)
+        text = f"tensor.expand_shape {value.name} {split} output_shape {sizes}"
+        value = body.add(f"{text} : {value.type} into {result}", value.element, shape)
     return value
 
 
@@ -107,8 +107,8 @@ def _permute(body: Body, value: Value, order: list[int]) -> Value:
     empty = body.add(
         f"tensor.empty({sizes}) : {shaped('tensor', shape, value.element)}", value.element, shape
     )
-    text = f"linalg.transpose ins({value.name} : {value.type}) outs({empty.name} : {empty.type}) permutation = {order}"
-    return body.add(text, value.element, shape)
+    text = f"linalg.transpose ins({value.name} : {value.type}) outs({empty.name} : {empty.type})"
+    return body.add(f"{text} permutation = {order}", value.element, shape)
 
 
 def _slice(body: Body, value: Value, dim: int, chosen: range) -> Value:
@@ -136,11 +136,8 @@ def _chosen_range(node: Node, name: str, arguments: dict[str, Any], size: int, d
 
 
 def _symbols(tensor: torch.Tensor) -> list[Any]:
-    return [
-        size.node.expr
-        for size, known in zip(tensor.shape, shape_of(tensor), strict=True)
-        if known is None and isinstance(size, torch.SymInt)
-    ]
+    sizes: list[Any] = [*tensor.shape]
+    return [size.node.expr for size in sizes if static_size(size) is None]
 
 
 def translate_view(reader: Reader, node: Node) -> Value:
@@ -149,7 +146,7 @@ def translate_view(reader: Reader, node: Node) -> Value:
     name, arguments = op.target._schema.name.removeprefix("aten::"), bind(op)
     result, base = node.meta["val"], base_of(node).meta["val"]
     shape, body, rank = shape_of(result), reader.body, base.ndim
-    # A 0-D tensor on the CPU follows the rule for host scalars, which a view of a larger one would not.
+    # A 0-D tensor on the CPU is a host scalar, and a view in MLIR would not make it one.
     if (
         result.dtype != base.dtype
         or 0 in shape

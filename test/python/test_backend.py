@@ -348,3 +348,52 @@ def test_short_loops_and_large_transposes(dtype):
         lambda: [(numbers(n, 3, 70), numbers(3, n, 130), numbers(m, m)) for n, m in sizes],
         dynamic=False,
     )
+
+
+def test_a_write_can_make_an_input_need_gradients():
+    def fn(x, w):
+        x[0] = w
+
+    x, w = torch.zeros(2, 3), ramp(3).requires_grad_()
+    compiled(fn)[0](x, w)
+    (x * 2).sum().backward()
+    assert_same(w.grad, torch.full((3,), 2.0))
+
+
+def through_data(x, y):
+    x.data.mul_(2)
+    return x.data + y
+
+
+def into_out(x, y):
+    return torch.add(x * 2, 1, out=y) * 3
+
+
+def by_a_value(x, y):
+    return x * y[0].item() + torch.tensor([1.0, 2.0, 3.0, 4.0])
+
+
+def under_vmap(x, y):
+    return torch.vmap(lambda a, b: a * b + 1)(x, y)
+
+
+@pytest.mark.parametrize("fn", [through_data, into_out, by_a_value, under_vmap])
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_less_usual_programs(fn, fullgraph):
+    check(
+        fn,
+        lambda: [(ramp(4), ramp(4, low=k)) for k in (1, 2)],
+        all_compiled=False,
+        fullgraph=fullgraph,
+    )
+
+
+def test_branches_and_checkpoints():
+    def fn(x):
+        y = torch.utils.checkpoint.checkpoint(lambda x: (x * 2).relu(), x, use_reentrant=False)
+        return torch.cond(y.sum() > 0, lambda y: y * 3, lambda y: y - 1, (y,)) + 1
+
+    ours, theirs = ramp(9).requires_grad_(), ramp(9).requires_grad_()
+    compiled(fn, fullgraph=True)[0](ours).sum().backward()
+    ((theirs * 2).relu() * 3).sum().backward()
+    assert_same(ours.grad, theirs.grad)

@@ -62,9 +62,11 @@ def test_text_runs_on_any_array():
 def test_foreign_ops_memrefs_and_scalar_results():
     function = npu_mlir.compile("""
       func.func @f(%a: tensor<2x2xf32>, %m: memref<2x2xf32>) -> (f32, tensor<2x2xf32>) {
-        %p = linalg.matmul ins(%a, %a : tensor<2x2xf32>, tensor<2x2xf32>) outs(%a : tensor<2x2xf32>) -> tensor<2x2xf32>
+        %p = linalg.matmul ins(%a, %a : tensor<2x2xf32>, tensor<2x2xf32>)
+            outs(%a : tensor<2x2xf32>) -> tensor<2x2xf32>
         %n = npu.neg %p : (tensor<2x2xf32>) -> tensor<2x2xf32>
-        bufferization.materialize_in_destination %n in writable %m : (tensor<2x2xf32>, memref<2x2xf32>) -> ()
+        bufferization.materialize_in_destination %n in writable %m
+            : (tensor<2x2xf32>, memref<2x2xf32>) -> ()
         %one = arith.constant 1 : index
         %e = tensor.extract %p[%one, %one] : tensor<2x2xf32>
         return %e, %p : f32, tensor<2x2xf32>
@@ -91,10 +93,12 @@ def test_mistakes_are_named():
 
 def test_a_failed_check_or_allocation_leaves_the_inputs_alone():
     function = npu_mlir.compile("""
-      func.func @f(%m: memref<?xf32>, %a: tensor<?xf32>, %b: tensor<?xf32>, %n: index) -> (tensor<?xf32>, tensor<?xf32>) {
+      func.func @f(%m: memref<?xf32>, %a: tensor<?xf32>, %b: tensor<?xf32>, %n: index)
+          -> (tensor<?xf32>, tensor<?xf32>) {
         %one = arith.constant 1.0 : f64
         %copy = npu.clone %a : (tensor<?xf32>) -> tensor<?xf32>
-        bufferization.materialize_in_destination %copy in writable %m : (tensor<?xf32>, memref<?xf32>) -> ()
+        bufferization.materialize_in_destination %copy in writable %m
+            : (tensor<?xf32>, memref<?xf32>) -> ()
         %sum = npu.add %a, %b : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
         %ones = npu.full %one, %n : (f64, index) -> tensor<?xf32>
         return %sum, %ones : tensor<?xf32>, tensor<?xf32>
@@ -177,7 +181,8 @@ def test_the_cache_is_bounded(tmp_path):
     many = f"""
 import numpy, npu_mlir
 for k in range(80):
-    source = {SCALE!r}.replace("%y = npu.mul %x, %s", f"%k = arith.constant {{k}}.5 : f64 %y = npu.mul %x, %k")
+    scaled = f"%k = arith.constant {{k}}.5 : f64 %y = npu.mul %x, %k"
+    source = {SCALE!r}.replace("%y = npu.mul %x, %s", scaled)
     assert npu_mlir.compile(source)(numpy.ones((1, 3), "f"), 0.0)[0, 0] == k + 0.5
 """
     python(many, tmp_path, NPU_MLIR_CACHE_MB="0.125")

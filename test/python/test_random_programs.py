@@ -105,7 +105,7 @@ def make_inputs(seed):
             values.view(-1)[choose.randrange(values.numel())] = torch.tensor(
                 choose.choice(extremes), dtype=dtype
             )
-        # A half tensor and a host scalar differ from the CPU's rule unless the scalar is exact in it.
+        # Our rule for a host scalar is not the CPU's, unless half types hold it exactly.
         if not own:
             values = values.double().round().clamp(-8, 8).to(dtype)
         yield values.mT.contiguous().mT if len(own) > 1 and choose.random() < 0.3 else values

@@ -5,6 +5,7 @@ import threading
 import pytest
 import torch
 import triton_interpreter
+
 from npu_mlir import _devices, _triton, selfcheck
 
 pytestmark = [

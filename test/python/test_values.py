@@ -14,11 +14,93 @@ from npu_mlir._ops import GRAPH_OPS
 
 aten = torch.ops.aten
 
-MATH = "exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc rsqrt sigmoid".split()
-EXACT_UNARY = "neg abs sign ceil floor round trunc frac sqrt reciprocal relu isnan isinf isposinf isneginf signbit logical_not bitwise_not nan_to_num".split()
-EXACT_BINARY = """add sub mul div fmod remainder floor_divide copysign heaviside eq ne lt le gt ge clamp_min clamp_max
-    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift""".split()
-ACTIVATIONS = "gelu silu mish softplus elu leaky_relu hardswish hardsigmoid hardtanh hardshrink softshrink logsigmoid".split()
+MATH = [
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "erf",
+    "erfc",
+    "rsqrt",
+    "sigmoid",
+]
+EXACT_UNARY = [
+    "neg",
+    "abs",
+    "sign",
+    "ceil",
+    "floor",
+    "round",
+    "trunc",
+    "frac",
+    "sqrt",
+    "reciprocal",
+    "relu",
+    "isnan",
+    "isinf",
+    "isposinf",
+    "isneginf",
+    "signbit",
+    "logical_not",
+    "bitwise_not",
+    "nan_to_num",
+]
+EXACT_BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "fmod",
+    "remainder",
+    "floor_divide",
+    "copysign",
+    "heaviside",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "clamp_min",
+    "clamp_max",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "bitwise_left_shift",
+    "bitwise_right_shift",
+]
+ACTIVATIONS = [
+    "gelu",
+    "silu",
+    "mish",
+    "softplus",
+    "elu",
+    "leaky_relu",
+    "hardswish",
+    "hardsigmoid",
+    "hardtanh",
+    "hardshrink",
+    "softshrink",
+    "logsigmoid",
+]
 
 
 def special(dtype):

@@ -68,6 +68,7 @@ def plot(rows: list[list[run_time.Timing]]) -> None:
 def against_inductor() -> list[str]:
     rows = [[run_time.measure(workload, size) for size in SIZES] for workload in WORKLOADS]
     plot(rows)
+    lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
     summary = [
         [
             f"{peer}, {name}",
@@ -91,12 +92,13 @@ def against_inductor() -> list[str]:
     ]
     return [
         "## Run time through torch.compile",
-        prose("""The whole call is timed, with Dynamo's guards and the allocation of results. Tuning looked only at the first
-              workload and every second one after it. The copy moves as many bytes between buffers that are already mapped."""),
-        table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
         prose(
-            f"Slower than Inductor: {losses((t.name, t.size, t.ratio('inductor')) for row in rows for t in row)}."
+            """The whole call is timed, with Dynamo's guards and the allocation of results.
+            Tuning looked only at the first workload and every second one after it. The copy
+            moves as many bytes between buffers that are already mapped."""
         ),
+        table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
+        prose(f"Slower than Inductor: {lost}."),
         "![Speed against Inductor, for each workload and size](benchmarks.png)",
         table(
             [
@@ -151,8 +153,11 @@ def whole_models() -> list[str]:
     rows = [*map(inference_row, MODELS), model_row("training step", training_step)]
     return [
         "## Whole models",
-        prose("""Inference in f32 on 128 tokens or four images, and a step of two transformer layers with Adam. Matrix products,
-              convolutions and reductions are PyTorch's own. Memory is the peak of the tensors that one call allocates."""),
+        prose(
+            """Inference in f32 on 128 tokens or four images, and a step of two transformer
+            layers with Adam. Matrix products, convolutions and reductions are PyTorch's
+            own. Memory is the peak of the tensors that one call allocates."""
+        ),
         table(
             ["model", "our time", "against Inductor", "against eager", "our memory", "Inductor's"],
             rows,
@@ -181,13 +186,17 @@ def first_calls() -> list[str]:
                 name,
                 empty["first"],
                 peer["first"],
-                f"kernels compiled: {empty['kernels_compiled']}; with a warm cache, {warm['kernels_compiled']}",
+                f"kernels compiled: {empty['kernels_compiled']}; "
+                f"with a warm cache, {warm['kernels_compiled']}",
             )
         )
     return [
         "## The first call",
-        prose("""Each figure is from a new process with empty caches, after `import torch`. A later graph is the geometric mean of
-              twelve workloads. `aot_eager` traces but compiles nothing."""),
+        prose(
+            """Each figure is from a new process with empty caches, after `import torch`. A
+            later graph is the geometric mean of twelve workloads. `aot_eager` traces but
+            compiles nothing."""
+        ),
         table(["first call of", "npu_mlir", "Inductor", "ratio", "note"], rows),
     ]
 
@@ -207,10 +216,14 @@ def against_stock() -> list[str]:
     every = [timing for row in rows for timing in row]
     return [
         "## Kernels against stock MLIR",
-        prose(f"""`npu-run --benchmark --peers` times our kernels, and the same program through upstream's elementwise fusion,
-              its loops and LLVM at -O3 for this CPU, which gives one thread and scalar math functions. `npu-run` reuses freed
-              blocks, and stock code calls malloc. The geometric mean is {times(map(ratio, every))}. Slower than stock:
-              {losses((t.name, t.size, ratio(t)) for t in every)}. The one allocation is the result."""),
+        prose(
+            f"""`npu-run --benchmark --peers` times our kernels, and the same program through
+            upstream's elementwise fusion, its loops and LLVM at -O3 for this CPU, which
+            gives one thread and scalar math functions. `npu-run` reuses freed blocks, and
+            stock code calls malloc. The geometric mean is {times(map(ratio, every))}.
+            Slower than stock: {losses((t.name, t.size, ratio(t)) for t in every)}. The one
+            allocation is the result."""
+        ),
         table(
             [
                 "our time, and speed against stock",
@@ -234,10 +247,14 @@ def main() -> None:
     )[0]
     parts = [
         "# Benchmarks",
-        prose(f"""`tools/dev.sh bench` writes this page. All of it ran on a CPU: {cpu[0]}, {os.cpu_count()} cores,
-              {torch.get_num_threads()} threads for us and for PyTorch {torch.__version__}, transparent huge pages set to `{pages}`.
-              Inductor used `{pick_vec_isa()}`. Peers are timed in turns in one process, and each figure is a median; above 1x
-              we are faster. The passes' own speed is in [Passes](passes.md), and the GPU's in [Triton](triton.md)."""),
+        prose(
+            f"""`tools/dev.sh bench` writes this page. All of it ran on a CPU: {cpu[0]},
+            {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for PyTorch
+            {torch.__version__}, transparent huge pages set to `{pages}`. Inductor used
+            `{pick_vec_isa()}`. Peers are timed in turns in one process, and each figure is
+            a median; above 1x we are faster. The passes' own speed is in
+            [Passes](passes.md), and the GPU's in [Triton](triton.md)."""
+        ),
     ]
     for section in (against_inductor, whole_models, first_calls, against_stock):
         measured = section()

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -50,7 +51,7 @@ def measure(workload: Workload, size: int) -> Timing:
     args = workload.make(size)
     copies = [tensor.clone() for tensor in args]
     # Dynamo keeps one list of entries for each code object, and a longer list is slower to search.
-    own = lambda: type(workload.fn)(workload.fn.__code__.replace(), workload.fn.__globals__)
+    own = lambda: FunctionType(workload.fn.__code__.replace(), workload.fn.__globals__)
     functions = {
         name: torch.compile(own(), backend=name, dynamic=workload.dynamic)
         for name in ("npu_mlir", "inductor")
