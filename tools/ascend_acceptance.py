@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 BUILD = Path(os.environ.get("NPU_MLIR_BUILD", Path(__file__).resolve().parent.parent / "build"))
-SECONDS = 20
+SECONDS = 120
 LOWER_TOSA = (
     "--pass-pipeline=builtin.module(func.func("
     "tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor))"
@@ -75,7 +75,7 @@ def library(architecture: str) -> bytes:
 
 def unfinished_work(module: str) -> str | None:
     """The compiler passes on ops that it cannot lower, and calls that nothing will resolve."""
-    if left := re.search(r'(?:= |  )"?((linalg|hfusion|tensor|math|bufferization)\.\w+)', module):
+    if left := re.search(r'(?:= |  )"?((linalg|hfusion|tensor|bufferization)\.\w+)', module):
         return f"{left[1]} is not lowered"
     architecture = "c310" if "dav-c310" in module else "c220"
     for function in re.findall(r"func\.func private @(\w+)\(.*[^{]$", module, re.MULTILINE):

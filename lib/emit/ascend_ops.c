@@ -237,6 +237,24 @@ static bool stays_scalar(const Printer *printer, const Node *node, int operand) 
          !printer->values[node->operands[1 - operand]].is_scalar;
 }
 
+// The A5 compiler crashes on a select whose condition it finds to be one value in every lane.
+// Storing a scalar once more into its own splat hides that.
+static void hide_splat(Printer *printer, const Node *node) {
+  const Body *body = &printer->plan->loop->body;
+  int source = NO_NODE;
+  FOR_OPERANDS (i, node) {
+    if (!printer->values[node->operands[i]].is_scalar)
+      return;
+    source = is_constant(body, node->operands[i]) ? source : node->operands[i];
+  }
+  if (source == NO_NODE)
+    return;
+  Printed scalar = printer->values[source], splat = print_broadcast(printer, scalar, 1);
+  splat.name = print_value(printer, "tensor.insert %s into %s[%%c0] : %s", scalar.name, splat.name,
+                           printed_type(printer, splat));
+  printer->values[source] = splat;
+}
+
 static Printed print_node(Printer *printer, const Node *node) {
   const Body *body = &printer->plan->loop->body;
   NpuType type = register_type(node->type);
@@ -247,6 +265,8 @@ static Printed print_node(Printer *printer, const Node *node) {
   unsigned axes = node_axes(printer, node);
   if (node->op == OP_INDEX_CAST || (node->op == OP_BITCAST && TYPES[type].bits == 64))
     return print_as(printer, printer->values[node->operands[0]], type, axes);
+  if (printer->plan->is_a5 && printer->plan->form == ASCEND_TILED)
+    hide_splat(printer, node);
   bool complements = node->op == OP_XORI && is_complement(body, node);
   int count = complements ? 1 : SCALAR_OPS[node->op].arity;
   Printed operands[3] = {0};

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+enum { LONG_BODY = 100 };
+
 static bool starts_with(const char *text, const char *start) {
   return strncmp(text, start, strlen(start)) == 0;
 }
@@ -47,24 +49,29 @@ static bool is_float_arithmetic(const Loop *loop) {
   return true;
 }
 
+static bool computes_on_scalars(const Loop *loop) {
+  FOR_EACH (node, loop->body.nodes) {
+    bool is_uniform = SCALAR_OPS[node->op].kind != KIND_LEAF;
+    FOR_OPERANDS (i, node) {
+      const Node *source = node_at(&loop->body, node->operands[i]);
+      is_uniform &=
+          source->op == OP_CONSTANT ||
+          (source->op == OP_INPUT && loop->inputs.items[source->detail].kind == ACCESS_SCALAR);
+    }
+    if (is_uniform)
+      return true;
+  }
+  return false;
+}
+
 // Flat, and so small that each value fits local memory whole, with room for scratch buffers.
 static bool is_tiny(const Target *target, const Loop *loop) {
   FOR_EACH (input, loop->inputs)
     if (input->kind != ACCESS_SCALAR && !is_flat(loop, input))
       return false;
   int64_t elements = loop_elements(loop);
-  return elements != DYNAMIC && !loop_has_op(loop, OP_INDEX) &&
+  return elements != DYNAMIC && !loop_has_op(loop, OP_INDEX) && !computes_on_scalars(loop) &&
          elements <= target->local_memory / (target->alignment * loop->body.nodes.count);
-}
-
-// The vendor's scheduler fails, or never ends, on some functions with several results.
-static bool suits_scheduler(const Target *target, const Loop *loop) {
-  FOR_EACH (input, loop->inputs)
-    if (input->kind != ACCESS_SCALAR && !is_broadcast(loop, input))
-      return false;
-  const Access *output = loop->outputs.items;
-  return loop->outputs.count == 1 && is_flat(loop, output) && is_broadcast(loop, output) &&
-         loop_elements(loop) != 0 && (is_float_arithmetic(loop) || is_tiny(target, loop));
 }
 
 static bool has_dynamic_loop(const Loop *loop) {
@@ -72,6 +79,24 @@ static bool has_dynamic_loop(const Loop *loop) {
     if (loop->sizes[i].constant == DYNAMIC)
       return true;
   return false;
+}
+
+// The scheduler's broadcasts fail along dynamic sizes, and on A5 from rank 0.
+static bool is_schedulable_input(const Loop *loop, const Access *input) {
+  if (input->kind == ACCESS_SCALAR)
+    return true;
+  int loops[NPU_MAX_RANK], count = access_loops(input, loops);
+  return is_broadcast(loop, input) && (count == loop->rank || (count && !has_dynamic_loop(loop)));
+}
+
+// The vendor's scheduler fails, or never ends, on some functions with several results.
+static bool suits_scheduler(const Target *target, const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (!is_schedulable_input(loop, input))
+      return false;
+  const Access *output = loop->outputs.items;
+  return loop->outputs.count == 1 && is_flat(loop, output) && is_broadcast(loop, output) &&
+         loop_elements(loop) != 0 && (is_float_arithmetic(loop) || is_tiny(target, loop));
 }
 
 static const char *operand_type(const Loop *loop, const Access *access) {
@@ -93,24 +118,18 @@ static void add_operand(AscendPlan *plan, Role role, const char *name, const Acc
                    access});
 }
 
-static bool inputs_give_sizes(const Loop *loop) {
-  bool known[NPU_MAX_RANK] = {0};
-  FOR_EACH (input, loop->inputs) {
-    int loops[NPU_MAX_RANK];
-    for (int i = access_loops(input, loops); i-- > 0;)
-      known[loops[i]] = true;
-  }
-  for (int i = 0; i < loop->rank; i++)
-    if (!known[i] && loop->sizes[i].constant == DYNAMIC)
-      return false;
-  return true;
+static bool reads_tensor(const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (input->kind == ACCESS_ELEMENT)
+      return true;
+  return false;
 }
 
 static void plan_tensors(AscendPlan *plan) {
   const Loop *loop = plan->loop;
   for (int i = 0; i < loop->inputs.count; i++)
     add_operand(plan, ROLE_INPUT, format(loop->body.arena, "%%in%d", i), &loop->inputs.items[i]);
-  if (!inputs_give_sizes(loop))
+  if (plan->form == ASCEND_DYNAMIC && !reads_tensor(loop))
     add_operand(plan, ROLE_SHAPE, "%like", &loop->outputs.items[0]);
   for (int i = 0; i < loop->outputs.count; i++)
     add_operand(plan, ROLE_OUTPUT, format(loop->body.arena, "%%out%d", i), &loop->outputs.items[i]);
@@ -171,6 +190,9 @@ static void plan_flags(const DeviceModule *module, AscendPlan *plan) {
     PUSH(arena, plan->flags, "--enable-static-bare-ptr=false");
     PUSH(arena, plan->flags, "--enable-symbol-analysis=true");
   }
+  // On the 910B the default way to place barriers takes much more than linear time.
+  if (!plan->is_a5 && plan->loop->body.nodes.count > LONG_BODY)
+    PUSH(arena, plan->flags, "--enable-hivm-graph-sync-solver=false");
   // The scheduler does not count the scratch buffers of a division or a broadcast.
   PUSH(arena, plan->flags,
        plan->form == ASCEND_TILED ? "--enable-triton-kernel-compile=true"

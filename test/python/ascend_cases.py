@@ -116,8 +116,12 @@ def generic(name, inputs, outputs, body, rank):
 """
 
 
-def op_function(name, ops, dtype, size):
-    inputs = [(x, [size], dtype, "i") for x in "abc"] + [("p", [size], "i1", "i")]
+def op_function(name, ops, dtype, size, uniform=""):
+    """The operands named in `uniform` have rank 0."""
+    inputs = [
+        (x, [], kind, "") if x in uniform else (x, [size], kind, "i")
+        for x, kind in zip("abcp", [dtype] * 3 + ["i1"], strict=True)
+    ]
     outputs = [(f"r{n}", [size], op.result, "i") for n, op in enumerate(ops)]
     body = "\n".join(op.text.replace("%r", f"%r{n}") for n, op in enumerate(ops))
     return generic(name, inputs, outputs, body, 1)

@@ -1,8 +1,10 @@
 """Huawei's compiler must accept what we export, and its CPU lowering must give our values."""
 
 import math
+import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +49,9 @@ func.func @pick(%c: tensor<SIZExi1>, %a: f64, %b: f64) -> tensor<SIZExf32> {
 
 def refusals(kernels):
     assert kernels
-    causes = {k.manifest["name"]: refusal(k.text, k.manifest["flags"]) for k in kernels}
-    return {name: cause for name, cause in causes.items() if cause}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        causes = pool.map(lambda kernel: refusal(kernel.text, kernel.manifest["flags"]), kernels)
+    return {k.manifest["name"]: cause for k, cause in zip(kernels, causes, strict=True) if cause}
 
 
 def chunks(items, size):
@@ -98,6 +101,14 @@ def test_claimed_ops_are_accepted(target, dtype):
     kernels = export(program, target)
     assert len(kernels) == len(groups)
     assert refusals(kernels) == {}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_ops_on_operands_of_rank_0_are_accepted(target):
+    names = ("arith.maximumf", "arith.select", "arith.divf", "math.erf")
+    ops = [op for op in claimed_ops(target, "bf16") if op.name in names]
+    program = "".join(op_function(f"f_{x}", ops, "bf16", 1000, x) for x in ("a", "bp", "abp"))
+    assert refusals(export(program, target)) == {}
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -235,3 +246,16 @@ def test_math_functions_are_within_4_ulp(tmp_path):
         worst[op.name] = errors.max()
         print(f"{op.name}: {errors.max():.2f} ULP at", *(x[errors.argmax()] for x in reals))
     assert {name: error for name, error in worst.items() if error > 4} == {}
+
+
+@np.errstate(all="ignore")
+def test_representable_powers_are_exact(tmp_path):
+    base, exponent = (x.ravel() for x in np.meshgrid(np.arange(-64, 65) / 2, np.arange(-40, 41) / 2))
+    exact = np.power(base, exponent)
+    (power,) = [op for op in claimed_ops("ascend910b4", "f32") if op.name == "math.powf"]
+    (kernel,) = export(op_function("f", [power], "f32", len(base)), "ascend910b4")
+    arrays = [base.astype("f4"), exponent.astype("f4"), np.zeros(len(base), "f4")]
+    got = ascend_cpu.launch(ascend_cpu.build([kernel], tmp_path), kernel.manifest, arrays)[-1]
+    representable = exact.astype("f4") == exact
+    assert representable.sum() > 1000
+    np.testing.assert_array_equal(got[representable], exact[representable])
