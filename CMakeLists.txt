@@ -62,7 +62,9 @@ target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries OpenMP::OpenMP
 target_link_options(NPU PRIVATE LINKER:--build-id LINKER:--no-undefined)
 target_include_directories(NPU INTERFACE $<INSTALL_INTERFACE:include>)
 
-if(NOT NPU_STATIC_MLIR)
+if(NPU_SANITIZE) # The sanitizers' runtime must be that of the C compiler.
+  set_target_properties(NPU PROPERTIES LINKER_LANGUAGE C)
+elseif(NOT NPU_STATIC_MLIR)
   add_library(NPUPlugin MODULE dialect/Plugin.cpp)
   target_link_libraries(NPUPlugin PRIVATE npu-compiler npu-mlir-libraries)
 endif()
@@ -80,6 +82,6 @@ if(SKBUILD)
   include(cmake/Wheel.cmake)
 endif()
 
-if(NOT NPU_STATIC_MLIR)
+if(TARGET NPUPlugin)
   include(cmake/Install.cmake)
 endif()
