@@ -56,6 +56,29 @@ static void check_operands(Sizes *sizes, MlirOperation op) {
             "cannot allocate a tensor with a negative size");
 }
 
+static MlirValue build_element_count(Builder *builder, MlirValue tensor) {
+  MlirValue count = build_index(builder, 1);
+  MlirType index = mlirValueGetType(count);
+  for (int dim = 0; dim < rank_of(tensor); dim++) {
+    MlirValue position = build_index(builder, dim);
+    MlirValue size = BUILD_VALUE(builder, "tensor.dim", OPERANDS(tensor, position), RESULT(index));
+    count = BUILD_VALUE(builder, "arith.muli", OPERANDS(count, size), RESULT(index));
+  }
+  return count;
+}
+
+static void check_reshape(MlirOperation op) {
+  if (!(op_is(op, "tensor.reshape") || op_is(op, "tensor.expand_shape")) ||
+      !is_tensor(operand(op, 0)) || !is_tensor(result(op, 0)) ||
+      (mlirShapedTypeHasStaticShape(mlirValueGetType(operand(op, 0))) &&
+       mlirShapedTypeHasStaticShape(mlirValueGetType(result(op, 0)))))
+    return;
+  Builder builder = builder_after(op);
+  MlirValue before = build_element_count(&builder, operand(op, 0));
+  require(&builder, CMPI_EQ, before, build_element_count(&builder, result(op, 0)),
+          "a reshape must keep the number of elements");
+}
+
 // The CPU back end checks the bodies that it takes.
 static bool is_ours(Sizes *sizes, MlirOperation op) {
   LoopReader reader = {.sizes = sizes};
@@ -70,6 +93,7 @@ bool add_runtime_checks(MlirOperation module, bool takes_loops) {
   FOR_EACH (op, ops) {
     sizes_visit(&sizes, *op);
     check_operands(&sizes, *op);
+    check_reshape(*op);
     if (!op_in(*op, "linalg."))
       continue;
     ok = ok && check_linalg_sizes(&sizes, *op);
