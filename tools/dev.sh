@@ -87,7 +87,11 @@ demo() {
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 check_format() { sources '*.c' '*.h' '*.cpp' | xargs clang-format-22 --dry-run --Werror; }
 check_tidy() {
-  sources 'lib/*.c' 'dialect/*.cpp' 'tools/*.c' 'python/*.c' | xargs -P "$(nproc)" -n 4 clang-tidy-22 -p build --quiet &&
+  # GCC builds the C code, so omp.h is GCC's, with one attribute that Clang does not know.
+  mkdir -p build/openmp && ln -sf "$(gcc -print-file-name=include/omp.h)" build/openmp/
+  local openmp=(--extra-arg="-isystem$PWD/build/openmp" --extra-arg='-D__malloc__(free)=')
+  sources 'lib/*.c' 'dialect/*.cpp' 'tools/*.c' 'python/*.c' |
+    xargs -P "$(nproc)" -n 4 clang-tidy-22 -p build --quiet "${openmp[@]}" &&
     sources 'examples/*.c' 'test/*.c' | xargs -r -I{} clang-tidy-22 --quiet {} -- -Iinclude -isystem $LLVM/../include
 }
 check_ruff() { $VENV/ruff check --quiet . && $VENV/ruff format --check --quiet .; }

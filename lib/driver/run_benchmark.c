@@ -106,9 +106,12 @@ bool benchmark(const NpuProgram *program, const NpuProgram *peer, Tensors argume
   if (ok && peer) {
     bench.from = memory_allocate((size_t)bench.bytes / 2);
     bench.to = memory_allocate((size_t)bench.bytes / 2);
-    ok = (bench.from && bench.to) || complain("out of memory for the copy");
-    ok = ok && memset(bench.from, 1, (size_t)bench.bytes / 2) && warm_up(&bench, &contenders[1]) &&
-         warm_up(&bench, &contenders[2]);
+    ok = bench.from && bench.to;
+    if (ok)
+      memset(bench.from, 1, (size_t)bench.bytes / 2);
+    else
+      complain("out of memory for the copy");
+    ok = ok && warm_up(&bench, &contenders[1]) && warm_up(&bench, &contenders[2]);
   }
   for (int round = 0; ok && round < ROUNDS; round++)
     for (int i = 0; i < count; i++)

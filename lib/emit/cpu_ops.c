@@ -4,7 +4,8 @@
 
 #include <dlfcn.h>
 
-static const LLVMOpcode INSTRUCTIONS[NO_OPCODE] = {
+// Each is an LLVMOpcode, or 0.
+static const int INSTRUCTIONS[NO_OPCODE] = {
     [OP_ADDF] = LLVMFAdd,      [OP_SUBF] = LLVMFSub,     [OP_MULF] = LLVMFMul,
     [OP_DIVF] = LLVMFDiv,      [OP_ADDI] = LLVMAdd,      [OP_SUBI] = LLVMSub,
     [OP_MULI] = LLVMMul,       [OP_ANDI] = LLVMAnd,      [OP_ORI] = LLVMOr,
@@ -141,7 +142,7 @@ static LLVMValueRef shuffle(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef
 static LLVMValueRef call_by_pieces(VectorEmitter *emitter, LLVMValueRef function, int width,
                                    const LLVMValueRef *operands, int arity,
                                    const LLVMValueRef *extra, int extra_count) {
-  LLVMValueRef pieces[MAX_LANES], arguments[5];
+  LLVMValueRef pieces[MAX_LANES] = {NULL}, arguments[5];
   int count = emitter->lanes / width;
   for (int piece = 0; piece < count; piece++) {
     for (int i = 0; i < arity + extra_count; i++)

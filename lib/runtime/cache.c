@@ -83,7 +83,7 @@ MlirStringRef cache_load(Arena *arena, MlirStringRef key) {
 }
 
 typedef struct {
-  const char *name;
+  const char *path;
   int64_t used_at, bytes;
 } Entry;
 
@@ -100,9 +100,9 @@ static void evict(Arena *arena, const char *folder) {
   VEC(Entry) entries = {0};
   struct stat status;
   for (struct dirent *item; (item = readdir(listing));)
-    if (fstatat(dirfd(listing), item->d_name, &status, 0) == 0 && S_ISREG(status.st_mode))
+    if (stat(format(arena, "%s/%s", folder, item->d_name), &status) == 0 && S_ISREG(status.st_mode))
       PUSH(arena, entries,
-           (Entry){format(arena, "%s", item->d_name),
+           (Entry){format(arena, "%s/%s", folder, item->d_name),
                    status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec,
                    status.st_blocks * 512});
   if (entries.count)
@@ -110,7 +110,7 @@ static void evict(Arena *arena, const char *folder) {
   int64_t room = folder_limit();
   FOR_EACH (entry, entries)
     if ((room -= entry->bytes) < 0)
-      unlinkat(dirfd(listing), entry->name, 0);
+      unlink(entry->path);
   closedir(listing);
 }
 

@@ -40,7 +40,7 @@ static int new_slot(Planner *planner) {
   return planner->plan->slot_count++;
 }
 
-static Binding *bind(Planner *planner, MlirValue value, Binding binding) {
+static Binding *bind_value(Planner *planner, MlirValue value, Binding binding) {
   Binding *stored = arena_copy(&planner->scratch, &binding, sizeof binding);
   map_put(&planner->scratch, &planner->bindings, value.ptr, 0, stored);
   planner->is_stuck |= type_of(value) == NPU_NO_TYPE || rank_of(value) > NPU_MAX_RANK;
@@ -99,8 +99,9 @@ static bool add_constant(Planner *planner, MlirOperation op) {
   NpuTensor *tensor = NEW(planner->arena, NpuTensor, 1);
   if (!tensor_of_attribute(planner->arena, attribute(op, "value"), tensor))
     return false;
-  bind(planner, result(op, 0),
-       (Binding){emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = tensor}, true)});
+  bind_value(
+      planner, result(op, 0),
+      (Binding){emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = tensor}, true)});
   return true;
 }
 
@@ -129,7 +130,7 @@ static bool add_scalar_op(Planner *planner, MlirOperation op) {
                : node->op == OP_CONSTANT ? emit_constant(planner, node->type, node->detail)
                                          : emit(planner, instruction, true);
   }
-  return answer != NO_NODE && bind(planner, result(op, 0), (Binding){slots[answer]});
+  return answer != NO_NODE && bind_value(planner, result(op, 0), (Binding){slots[answer]});
 }
 
 static bool add_size(Planner *planner, MlirOperation op) {
@@ -138,13 +139,13 @@ static bool add_size(Planner *planner, MlirOperation op) {
     return false;
   Instruction instruction = {.action = DO_SIZE, .dim = (int)dim};
   PUSH(planner->arena, instruction.operands, binding_of(planner, operand(op, 0)).slot);
-  return bind(planner, result(op, 0), (Binding){emit(planner, instruction, true)});
+  return bind_value(planner, result(op, 0), (Binding){emit(planner, instruction, true)});
 }
 
 static bool add_item(Planner *planner, MlirOperation op) {
   return operand_count(op) == 1 &&
-         bind(planner, result(op, 0),
-              (Binding){emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)});
+         bind_value(planner, result(op, 0),
+                    (Binding){emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)});
 }
 
 static bool add_assert(Planner *planner, MlirOperation op) {
@@ -166,13 +167,13 @@ static bool add_allocation(Planner *planner, MlirOperation op) {
   buffer->allocation = planner->plan->instructions.count;
   buffer->slot = emit(planner, instruction, true);
   PUSH(planner->arena, planner->plan->owners, buffer->slot);
-  return bind(planner, result(op, 0),
-              (Binding){.slot = buffer->slot, .buffer = buffer, .is_whole = true});
+  return bind_value(planner, result(op, 0),
+                    (Binding){.slot = buffer->slot, .buffer = buffer, .is_whole = true});
 }
 
 static bool add_alias(Planner *planner, MlirOperation op) {
   return is_shaped(result(op, 0)) &&
-         bind(planner, result(op, 0), binding_of(planner, operand(op, 0)));
+         bind_value(planner, result(op, 0), binding_of(planner, operand(op, 0)));
 }
 
 // The instruction gives a view of its first operand, or a copy where no view will do.
@@ -186,7 +187,7 @@ static Binding *add_view(Planner *planner, Instruction instruction, bool may_cop
     PUSH(&planner->scratch, view.copies, view.slot);
     PUSH(planner->arena, planner->plan->owners, view.slot);
   }
-  return bind(planner, result(planner->op, 0), view);
+  return bind_value(planner, result(planner->op, 0), view);
 }
 
 static Runs *runs_of(Planner *planner, MlirOperation reshape) {
@@ -243,7 +244,7 @@ static void bind_written(Planner *planner, MlirValue value, Binding destination)
   planner->is_stuck |= !destination.buffer;
   if (destination.buffer)
     destination.version = ++destination.buffer->version;
-  bind(planner, value, destination);
+  bind_value(planner, value, destination);
 }
 
 static bool is_same_window(MlirOperation a, MlirOperation b) {
@@ -270,7 +271,7 @@ static bool add_insertion(Planner *planner, MlirOperation op) {
       is_same_window(slice, op) && whole.buffer &&
       whole.buffer->version == whole.version + writes) {
     whole.version = whole.buffer->version;
-    return bind(planner, result(op, 0), whole);
+    return bind_value(planner, result(op, 0), whole);
   }
   Instruction window, copy = instruction_on(planner, DO_COPY, 0, 1);
   if (!slice_instruction(planner, op, 1, operand(op, 0), &window))
@@ -456,7 +457,7 @@ static bool add_function(Planner *planner, MlirOperation function) {
     }
   placement_visit(&planner->placement, function);
   for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    bind(planner, mlirBlockGetArgument(block, i), (Binding){new_slot(planner)});
+    bind_value(planner, mlirBlockGetArgument(block, i), (Binding){new_slot(planner)});
     stores |= is_memref(mlirBlockGetArgument(block, i));
   }
   FOR_OPS (op, block)

@@ -139,7 +139,7 @@ static int by_start(const void *a, const void *b) {
 }
 
 static bool any_written_overlap(const NpuSignature *signature, const NpuTensor *arguments) {
-  Claim claims[signature->argumentCount];
+  Claim claims[max64(signature->argumentCount, 1)];
   size_t count = 0;
   for (int i = 0; i < signature->argumentCount; i++) {
     claims[count] = (Claim){tensor_span(&arguments[i]), signature->arguments[i].isMemRef};
