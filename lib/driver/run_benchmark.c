@@ -27,6 +27,8 @@ typedef struct {
 
 static void copy_bytes(const Bench *bench) {
   int64_t total = bench->bytes / 2;
+  if (!bench->from || !bench->to)
+    return;
   if (total < 1 << 17) { // Threads would only slow it down.
     memcpy(bench->to, bench->from, (size_t)total);
     return;

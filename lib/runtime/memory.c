@@ -105,7 +105,7 @@ void npuRelease(void *owner) {
     return;
   }
   while (pool.count == MOST_KEPT || pool.kept_bytes + block->bytes > MOST_KEPT_BYTES)
-    free(take_kept(0)->start);
+    free(take_kept(0)->start); // NOLINT(clang-analyzer-unix.Malloc): each turn takes another.
   pool.kept[pool.count++] = block;
   pool.kept_bytes += block->bytes;
   pthread_mutex_unlock(&pool.lock);

@@ -242,7 +242,7 @@ static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t en
   const LoopNest *nest = worker->nest;
   int count = nest->kernel->stream_count;
   int64_t at[NPU_MAX_RANK], rest = first_row;
-  char *origin[count];
+  char *origin[max64(count, 1)];
   for (int dim = 1; dim < nest->rank; dim++) {
     at[dim] = rest ? rest % nest->sizes[dim] : 0;
     rest = rest ? rest / nest->sizes[dim] : 0;
