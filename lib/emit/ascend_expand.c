@@ -13,6 +13,7 @@ static const char EXACT_FMA[] =
     "s = p + c; z = s - p; t = (p - (s - z)) + (c - z);"
     "v = t + e; y = v - t; w = (t - (v - y)) + (e - y);"
     "odd = w == 0 ? v : from_bits(bits(v) + ((bits(v) ^ bits(w)) >> 31) | 1);"
+    "c == 0 & a != 0 & b != 0 ? p :"
     "abs(v) > 0 & abs(v) < INF ? s + odd : abs(c) == INF & al == al & bl == bl ? c : s";
 
 // By predicate. The vector unit's own comparisons are the ordered ones.

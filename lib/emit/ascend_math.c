@@ -7,115 +7,46 @@
 // Takes up to 39 more of the `k` doublings that separate the two exponents.
 #define REMAINDER_STEP "j = min(k, 39); r = (r << (j & 63)) % m; k = k - j;"
 
-// The first 12 bits of a number: the product of two such is exact.
-#define HEAD(x) "from_bits(bits(" x ") & -4096)"
-
 // Payne and Hanek's reduction. 96 bits of 1 / 2 pi, chosen by the exponent, times the significand
 // give the angle in turns. Then q is the quadrant, and s and c the sine and cosine of the rest.
-#define WORD(w0, w1, w2, w3, w4)                                                                   \
-  "j == 0 ? " #w0 " : j == 1 ? " #w1 " : j == 2 ? " #w2 " : j == 3 ? " #w3 " : (k & 0) + " #w4 ";"
+// Here and below, `& -4096` keeps a number's first 12 bits: the product of two such is exact.
 #define REDUCE_ANGLE                                                                               \
-  "x = abs(a); p = max((bits(x) >> 23) - 126, 0); j = p >> 5; k = to_i64(p & 31);"                 \
-  "w0 = " WORD(0x28, 0xbe60db93, 0x91054a7f, 0x9d5f47d, 0x4d377036) "w1 = " WORD(                  \
-      0xbe60db93, 0x91054a7f, 0x9d5f47d, 0x4d377036,                                               \
-      0xd8a5664f) "w2 = " WORD(0x91054a7f, 0x9d5f47d, 0x4d377036, 0xd8a5664f,                      \
-                               0x10e4107f) "w3 = " WORD(0x9d5f47d, 0x4d377036, 0xd8a5664f,         \
-                                                        0x10e4107f,                                \
-                                                        0x9458eaf7) "m = to_i64(bits(x) & "        \
-                                                                    "0x7fffff | 0x800000);"        \
-                                                                    "upper = (w0 << 32 | w1) << "  \
-                                                                    "(k & 63) | w2 >> (32 - k & "  \
-                                                                    "63);"                         \
-                                                                    "lower = shrui((w2 << 32 | "   \
-                                                                    "w3) << (k & 63), 32);"        \
-                                                                    "turns = m * upper + (m * "    \
-                                                                    "lower >> 32); rest = turns "  \
-                                                                    "<< 2;"                        \
-                                                                    "h = " HEAD(                   \
-                                                                        "to_f32(rest)") "; l = "   \
-                                                                                        "to_f32("  \
-                                                                                        "rest - "  \
-                                                                                        "to_i64("  \
-                                                                                        "h));"     \
-                                                                                        "r = x < " \
-                                                                                        "0.785 ? " \
-                                                                                        "x : (h "  \
-                                                                                        "* "       \
-                                                                                        "1."       \
-                                                                                        "5703125 " \
-                                                                                        "+ (h * "  \
-                                                                                        "0."       \
-                                                                                        "00048382" \
-                                                                                        "68 + l "  \
-                                                                                        "* "       \
-                                                                                        "1."       \
-                                                                                        "57079632" \
-                                                                                        "7)) * "   \
-                                                                                        "0x1p-64;" \
-                                                                                        "q = x < " \
-                                                                                        "0.785 ? " \
-                                                                                        "0 : "     \
-                                                                                        "to_i32("  \
-                                                                                        "turns + " \
-                                                                                        "0x1p61 "  \
-                                                                                        ">> 62); " \
-                                                                                        "t = r * " \
-                                                                                        "r;"       \
-                                                                                        "s = r + " \
-                                                                                        "r * t * " \
-                                                                                        "poly(t, " \
-                                                                                        "-0."      \
-                                                                                        "16666667" \
-                                                                                        ", "       \
-                                                                                        "0."       \
-                                                                                        "00833333" \
-                                                                                        "4, "      \
-                                                                                        "-1."      \
-                                                                                        "984127e-" \
-                                                                                        "4, "      \
-                                                                                        "2."       \
-                                                                                        "7557319e" \
-                                                                                        "-6);"     \
-                                                                                        "c = "     \
-                                                                                        "poly(t, " \
-                                                                                        "1, "      \
-                                                                                        "-0.5, "   \
-                                                                                        "0."       \
-                                                                                        "04166666" \
-                                                                                        "8, "      \
-                                                                                        "-0."      \
-                                                                                        "00138888" \
-                                                                                        "89, "     \
-                                                                                        "2."       \
-                                                                                        "4801588e" \
-                                                                                        "-5, "     \
-                                                                                        "-2."      \
-                                                                                        "755732e-" \
-                                                                                        "7);"
+  "x = abs(a); p = max((bits(x) >> 23) - 126, 0); j = p >> 5; k = to_i64(p & 31); zero = k & 0;"   \
+  "w0 = j == 0 ? 0x28 : j == 1 ? 0xbe60db93 : j == 2 ? 0x91054a7f :"                               \
+  "  j == 3 ? 0x09d5f47d : zero + 0x4d377036;"                                                     \
+  "w1 = j == 0 ? 0xbe60db93 : j == 1 ? 0x91054a7f : j == 2 ? 0x09d5f47d :"                         \
+  "  j == 3 ? 0x4d377036 : zero + 0xd8a5664f;"                                                     \
+  "w2 = j == 0 ? 0x91054a7f : j == 1 ? 0x09d5f47d : j == 2 ? 0x4d377036 :"                         \
+  "  j == 3 ? 0xd8a5664f : zero + 0x10e4107f;"                                                     \
+  "w3 = j == 0 ? 0x09d5f47d : j == 1 ? 0x4d377036 : j == 2 ? 0xd8a5664f :"                         \
+  "  j == 3 ? 0x10e4107f : zero + 0x9458eaf7;"                                                     \
+  "m = to_i64(bits(x) & 0x7fffff | 0x800000);"                                                     \
+  "upper = (w0 << 32 | w1) << (k & 63) | w2 >> (32 - k & 63);"                                     \
+  "lower = shrui((w2 << 32 | w3) << (k & 63), 32);"                                                \
+  "turns = m * upper + (m * lower >> 32); rest = turns << 2;"                                      \
+  "h = from_bits(bits(to_f32(rest)) & -4096); l = to_f32(rest - to_i64(h));"                       \
+  "r = x < 0.785 ? x : (h * 1.5703125 + (h * 0.0004838268 + l * 1.570796327)) * 0x1p-64;"          \
+  "q = x < 0.785 ? 0 : to_i32(turns + 0x1p61 >> 62); t = r * r;"                                   \
+  "s = r + r * t * poly(t, -0.16666667, 0.008333334, -1.984127e-4, 2.7557319e-6);"                 \
+  "c = poly(t, 1, -0.5, 0.041666668, -0.0013888889, 2.4801588e-5, -2.755732e-7);"
 
 // log2 |a| as lh + ll, from the series of 2 atanh((m - 1) / (m + 1)).
 #define WIDE_LOG2                                                                                  \
   "x = abs(a); i = bits(x < 0x1p-126 ? x * 0x1p24 : x); k = i - 0x3f3504f3 >> 23;"                 \
   "m = from_bits(i - (k << 23)); e = to_f32(k) - (x < 0x1p-126 ? 24 : 0);"                         \
-  "vh = " HEAD("m + 1") "; sh = " HEAD(                                                            \
-      "(m - 1) / (m + 1)") ";"                                                                     \
-                           "sl = (m - 1 - sh * vh - sh * (m - (vh - 1))) / (m + 1); s = sh + sl;"  \
-                           "tail = s * s * s * poly(s * s, 0.96179669, 0.57707802, 0.41219858, "   \
-                           "0.3205989, 0.2623082);"                                                \
-                           "p = sh * 2.884765625; q = sh * 0.0006244568 + sl * 2.885390082 + "     \
-                           "tail;"                                                                 \
-                           "lh = " HEAD("e + p + q") "; ll = e - lh + p + q;"
+  "vh = from_bits(bits(m + 1) & -4096); sh = from_bits(bits((m - 1) / (m + 1)) & -4096);"          \
+  "sl = (m - 1 - sh * vh - sh * (m - (vh - 1))) / (m + 1); s = sh + sl;"                           \
+  "tail = s * s * s * poly(s * s, 0.96179669, 0.57707802, 0.41219858, 0.3205989, 0.2623082);"      \
+  "p = sh * 2.884765625; q = sh * 0.0006244568 + sl * 2.885390082 + tail;"                         \
+  "lh = from_bits(bits(e + p + q) & -4096); ll = e - lh + p + q;"
 
 // 2 to the power b (lh + ll), as r times 2^n. r is within half an ULP before its last rounding.
 #define WIDE_EXP2                                                                                  \
-  "zh = " HEAD("b") " * lh; zl = (b - " HEAD(                                                      \
-      "b") ") * lh + b * ll; n = roundeven(zh + zl);"                                              \
-           "fh = " HEAD("zh - n + zl") "; th = fh * 0.693115234375;"                               \
-                                       "tl = fh * 3.1946183e-05 + (zh - n - fh + zl) * "           \
-                                       "0.6931471806; t = th + tl;"                                \
-                                       "r = 1 + th + (1 - (1 + th) + th + tl + t * t * poly(t, "   \
-                                       "0.5, 0.16666667, 0.041666668,"                             \
-                                       "0.008333334, 0.0013888889, 1.984127e-4, 2.4801588e-5));"
+  "bh = from_bits(bits(b) & -4096); zh = bh * lh; zl = (b - bh) * lh + b * ll;"                    \
+  "n = roundeven(zh + zl); fh = from_bits(bits(zh - n + zl) & -4096); th = fh * 0.693115234375;"   \
+  "tl = fh * 3.1946183e-05 + (zh - n - fh + zl) * 0.6931471806; t = th + tl;"                      \
+  "r = 1 + th + (1 - (1 + th) + th + tl + t * t * poly(t, 0.5, 0.16666667, 0.041666668,"           \
+  "0.008333334, 0.0013888889, 1.984127e-4, 2.4801588e-5));"
 
 static const char *const FORMULAS[NO_OPCODE] = {
     [OP_NEGF] = "a * -1",

@@ -250,7 +250,9 @@ def test_math_functions_are_within_4_ulp(tmp_path):
 
 @np.errstate(all="ignore")
 def test_representable_powers_are_exact(tmp_path):
-    base, exponent = (x.ravel() for x in np.meshgrid(np.arange(-64, 65) / 2, np.arange(-40, 41) / 2))
+    base, exponent = (
+        x.ravel() for x in np.meshgrid(np.arange(-64, 65) / 2, np.arange(-40, 41) / 2)
+    )
     exact = np.power(base, exponent)
     (power,) = [op for op in claimed_ops("ascend910b4", "f32") if op.name == "math.powf"]
     (kernel,) = export(op_function("f", [power], "f32", len(base)), "ascend910b4")
