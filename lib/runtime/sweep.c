@@ -218,7 +218,7 @@ static void run_block(Worker *worker, const Pass *pass, char *const *origin, int
                       int64_t end, int64_t rows) {
   if (!pass->staging_bytes) {
     const LoopNest *nest = worker->nest;
-    Stream streams[nest->kernel->stream_count];
+    Stream streams[MAX_STREAMS];
     for (int s = 0; s < nest->kernel->stream_count; s++)
       streams[s] = (Stream){offset_by(origin[s], first * nest->steps[0][s]), nest->steps[1][s]};
     worker->faults |= pass->function(streams, end - first, rows, scalar_fallback);
@@ -242,7 +242,7 @@ static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t en
   const LoopNest *nest = worker->nest;
   int count = nest->kernel->stream_count;
   int64_t at[NPU_MAX_RANK], rest = first_row;
-  char *origin[max64(count, 1)];
+  char *origin[MAX_STREAMS];
   for (int dim = 1; dim < nest->rank; dim++) {
     at[dim] = rest ? rest % nest->sizes[dim] : 0;
     rest = rest ? rest / nest->sizes[dim] : 0;
