@@ -6,17 +6,16 @@
 #define REDUCE                                                                                     \
   "n = fma(x, 1.442695041, 12582912) - 12582912;"                                                  \
   "r = fma(n, 1.904654300e-9, fma(n, -0.6931471825, x));"
-#define EXP2_FORMULA                                                                               \
-  "x = clamp_max(clamp_min(a, -151), 129); n = x + 12582912 - 12582912;"                           \
-  "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036,"                                         \
-  "0.009618506, 0.0013390806, 0.00015326461), n)"
 #define EXPM1_TAIL "0.49999997, 0.16666546, 0.041667435, 0.008366273, 0.0013870707"
 #define EXPM1_OF_R "q = fma(r * r, poly(r, " EXPM1_TAIL "), r);"
 
 static const char *const FORMULAS[NO_OPCODE] = {
     [OP_EXP] =
         "x = clamp_max(clamp_min(a, -104), 89);" REDUCE "scale(poly(r, 1, 1, " EXPM1_TAIL "), n)",
-    [OP_EXP2] = EXP2_FORMULA,
+    // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one formula, on several lines.
+    [OP_EXP2] = "x = clamp_max(clamp_min(a, -151), 129); n = x + 12582912 - 12582912;"
+                "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506,"
+                "0.0013390806, 0.00015326461), n)",
     // Half of 2^n, since 2^128 is not an f32.
     [OP_EXPM1] = "x = clamp_max(clamp_min(a, -18), 89);" REDUCE EXPM1_OF_R
                  "h = scale(0.5, n); n == 0 ? copysign(q, a) : 2 * fma(h, q, h - 0.5)",
