@@ -84,6 +84,9 @@ static bool verify(Job *job, void *state) {
     else if (step->loop && !step->loop->on_host)
       ok &= verify_work(job->target, step->loop, format(&job->arena, "'%s'", op_name(step->op)));
   }
+  Kernels kernels = {.sizes = &job->sizes};
+  FOR_EACH (step, job->steps)
+    ok = ok && (!op_is(step->op, "npu.launch") || kernel_of_launch(&kernels, step->op));
   return ok;
 }
 

@@ -102,3 +102,26 @@ func.func @f(%a: tensor<4xf16>) -> tensor<4xf16> {
   %y = arith.divf %a, %a : tensor<4xf16>
   return %y : tensor<4xf16>
 }
+
+// -----
+
+npu.kernel @k(%a: memref<4xf32>, %b: memref<4xf32>) tile 32 blocks 1 {
+  linalg.negf ins(%b : memref<4xf32>) outs(%a : memref<4xf32>)
+}
+func.func @f(%a: memref<4xf32>, %b: memref<4xf32>) {
+  // expected-error @+1 {{the kernel writes operand 0, which is not a destination}}
+  npu.launch @k ins(%a : memref<4xf32>) outs(%b : memref<4xf32>)
+  return
+}
+
+// -----
+
+// expected-error @+1 {{the kernel's body must read and write only its arguments}}
+npu.kernel @k(%b: memref<2xf32>) tile 32 blocks 1 {
+  %table = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  linalg.map outs(%b : memref<2xf32>) (%old: f32) {
+    %position = linalg.index 0 : index
+    %element = tensor.extract %table[%position] : tensor<2xf32>
+    linalg.yield %element : f32
+  }
+}
