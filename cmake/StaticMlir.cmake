@@ -19,6 +19,19 @@ if(LLVM_ENABLE_ZSTD)
   list(APPEND compression "${ZSTD_RUNTIME}")
 endif()
 
+# Some of MLIR's passes start every code generator that LLVM has. Empty initializers leave out all
+# but the host's.
+set(initializers "")
+foreach(chip IN LISTS LLVM_TARGETS_TO_BUILD)
+  if(NOT chip STREQUAL LLVM_NATIVE_ARCH)
+    foreach(part Target TargetInfo TargetMC AsmParser AsmPrinter Disassembler)
+      string(APPEND initializers "void LLVMInitialize${chip}${part}(void) {}\n")
+    endforeach()
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT other_chips.c CONTENT "${initializers}")
+target_sources(npu-mlir-libraries INTERFACE "${PROJECT_BINARY_DIR}/other_chips.c")
+
 file(WRITE "${PROJECT_BINARY_DIR}/exports.map" "{ global: npu[A-Z]*; local: *; };\n")
 target_link_libraries(npu-mlir-libraries INTERFACE
   -Wl,--start-group ${archives} -Wl,--end-group "${YAML_LIBRARY}" ${compression} m)
