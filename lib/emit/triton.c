@@ -1,8 +1,8 @@
-// Prints a Python module: triton_prelude.py, then each kernel and its launcher.
+// Prints a Python module: triton_prelude.py, then for each kernel its work on one tile, the kernel,
+// and its launcher.
 //
 //   @triton.jit
-//   def f_kernel_0(arg0, arg1, sizes, walks, ...):
-//       at, mask = position(tl.program_id(0), sizes, ROWS, COLUMNS, WIDE)
+//   def f_kernel_0_tile(arg0, arg1, walks, tables, at, mask):
 //       v0 = load(arg0, at, walks[0], mask)
 //       v1 = libdevice.exp(v0)
 //       store(arg1, at, walks[1], mask, v1)
@@ -20,6 +20,24 @@ extern const char TRITON_PRELUDE[];
 // Eight elements for each thread of Triton's four warps: one 16-byte load of a half type.
 enum { GPU_TILE = 1024 };
 
+// What follows a kernel's own parameters. Each %s starts the call for one tile.
+#define LOOPING_KERNEL                                                                             \
+  " sizes, walks, tables, tiles,\n"                                                                \
+  "    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDE: tl.constexpr,\n"                           \
+  "):\n"                                                                                           \
+  "    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):\n"                       \
+  "        at, mask = position(tile, sizes, ROWS, COLUMNS, WIDE)\n"                                \
+  "        %s, mask)\n"
+#define GPU_KERNEL                                                                                 \
+  " sizes, walks, tables,\n"                                                                       \
+  "    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDE: tl.constexpr, RAGGED: tl.constexpr,\n"     \
+  "):\n"                                                                                           \
+  "    at, mask = position(tl.program_id(0), sizes, ROWS, COLUMNS, WIDE)\n"                        \
+  "    if RAGGED and is_whole(tl.program_id(0), sizes, COLUMNS):\n"                                \
+  "        %s, tl.full(mask.shape, 1, tl.int1))\n"                                                 \
+  "    else:\n"                                                                                    \
+  "        %s, mask)\n"
+
 typedef struct {
   Arena *arena;
   Text *text;
@@ -28,7 +46,7 @@ typedef struct {
   const Loop *loop;   // Expanded.
   Text walks, tables; // The launcher's lists, which grow as the kernel uses their entries.
   int walk_count, table_count;
-  const char *indent;
+  const char *names; // Of the arguments.
 } Printer;
 
 // A GPU schedules any number of blocks. Other chips get a block a core, which loops over tiles.
@@ -88,7 +106,7 @@ static const char *node_text(Printer *printer, const Node *node) {
     text_print(&printer->walks, "        counter(sizes, %d),\n", (int)node->detail);
     return format(printer->arena, "offset(at, walks[%d]).to(tl.int64)", printer->walk_count++);
   default:
-    return triton_expression(printer->arena, &printer->loop->body, node);
+    return triton_expression(printer->target, &printer->loop->body, node);
   }
 }
 
@@ -98,10 +116,9 @@ static void print_body(Printer *printer) {
   bool *needed = needed_nodes(printer->arena, loop);
   for (int n = 0; n < loop->body.nodes.count; n++)
     if (needed[n] && node_at(&loop->body, n)->op != OP_SUBSCRIPT)
-      text_print(printer->text, "%sv%d = %s\n", printer->indent, n,
-                 node_text(printer, node_at(&loop->body, n)));
+      text_print(printer->text, "    v%d = %s\n", n, node_text(printer, node_at(&loop->body, n)));
   FOR_EACH (output, loop->outputs)
-    text_print(printer->text, "%sstore(arg%d, at, walks[%d], mask, v%d)\n", printer->indent,
+    text_print(printer->text, "    store(arg%d, at, walks[%d], mask, v%d)\n",
                argument_number(output), add_walk(printer, "destination", output), output->node);
 }
 
@@ -120,6 +137,10 @@ static void print_decorator(Printer *printer) {
 static void print_kernel(Printer *printer) {
   Text *text = printer->text;
   const Values *arguments = &printer->kernel->arguments;
+  const char *call = format(printer->arena, "%s_tile(%s, walks, tables, at", printer->kernel->name,
+                            printer->names);
+  text_print(text, "\n\n@triton.jit\ndef %s, mask):\n", call);
+  print_body(printer);
   print_decorator(printer);
   text_print(text, "\ndef %s(\n   ", printer->kernel->name);
   for (int i = 0; i < arguments->count; i++)
@@ -127,15 +148,10 @@ static void print_kernel(Printer *printer) {
       text_print(text, " arg%d,", i);
     else
       text_print(text, " arg%d: tl.%s,", i, triton_type(type_of(arguments->items[i])));
-  text_print(text, "\n    sizes, walks, tables, tiles, "
-                   "ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDE: tl.constexpr,\n):\n");
-  bool loops = blocks_loop(printer->target);
-  printer->indent = loops ? "        " : "    ";
-  if (loops)
-    text_print(text, "    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):\n");
-  text_print(text, "%sat, mask = position(%s, sizes, ROWS, COLUMNS, WIDE)\n", printer->indent,
-             loops ? "tile" : "tl.program_id(0)");
-  print_body(printer);
+  if (blocks_loop(printer->target))
+    text_print(text, LOOPING_KERNEL, call);
+  else
+    text_print(text, GPU_KERNEL, call, call);
 }
 
 static void print_check(Text *text, MlirValue argument, int number) {
@@ -172,12 +188,10 @@ static Tiling tiling_of(const Printer *printer) {
 }
 
 static void print_launcher(Printer *printer) {
-  Text *text = printer->text, names = text_new(printer->arena);
+  Text *text = printer->text;
   const DeviceKernel *kernel = printer->kernel;
   bool is_static = true;
-  for (int i = 0; i < kernel->arguments.count; i++)
-    text_print(&names, i ? ", arg%d" : "arg%d", i);
-  text_print(text, "\n\ndef %s_launch(%s):\n", kernel->name, names.data);
+  text_print(text, "\n\ndef %s_launch(%s):\n", kernel->name, printer->names);
   for (int i = 0; i < kernel->arguments.count; i++) {
     MlirValue argument = kernel->arguments.items[i];
     if (is_shaped(argument))
@@ -193,8 +207,15 @@ static void print_launcher(Printer *printer) {
              "]\n    walks = [\n%s    ]\n    return launch(\n"
              "        TARGET, %s, [%s], sizes, walks,\n"
              "        tables=[%s], tile=%" PRId64 ", blocks=%" PRId64 ", static=%s,\n    )\n",
-             printer->walks.data, kernel->name, names.data, printer->tables.data, tiling.tile,
+             printer->walks.data, kernel->name, printer->names, printer->tables.data, tiling.tile,
              tiling.blocks, is_static ? "True" : "False");
+}
+
+static const char *argument_names(Arena *arena, int count) {
+  Text names = text_new(arena);
+  for (int i = 0; i < count; i++)
+    text_print(&names, i ? ", arg%d" : "arg%d", i);
+  return names.data;
 }
 
 static void print_target(const Target *target, Text *text) {
@@ -215,6 +236,7 @@ bool emit_triton(const DeviceModule *module, Text *text) {
         .target = &module->target,
         .kernel = kernel,
         .loop = expand_loop(module->arena, kernel->loop, triton_expansion, &module->target),
+        .names = argument_names(module->arena, kernel->arguments.count),
         .walks = text_new(module->arena),
         .tables = text_new(module->arena)};
     print_kernel(&printer);

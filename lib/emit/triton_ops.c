@@ -1,7 +1,5 @@
 #include "emit/triton_ops.h"
 
-#include "target/target.h"
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -105,9 +103,6 @@ const char *triton_expansion(const Body *body, const Node *node, const void *con
     return U64_FORMULAS[node->op];
   if (node->op == OP_ROUND) // The libraries disagree on ties.
     return "t = trunc(a); abs(a - t) >= 0.5 ? t + (a < 0 ? -1 : 1) : t";
-  // Rounding the f64 result makes it exact wherever it can be.
-  if (node->op == OP_POWF && node->type == NPU_F32 && type_in(target->element_types, NPU_F64))
-    return "to_f32(powf(to_f64(a), to_f64(b)))";
   return NULL;
 }
 
@@ -244,7 +239,10 @@ static const char *pattern_of(Arena *arena, const Body *body, const Node *node) 
              : pattern;
 }
 
-const char *triton_expression(Arena *arena, const Body *body, const Node *node) {
+const char *triton_expression(const Target *target, const Body *body, const Node *node) {
+  Arena *arena = body->arena;
+  if (node->op == OP_POWF && node->type == NPU_F32 && type_in(target->element_types, NPU_F64))
+    return fill(arena, "exact_power($a, $b)", node, node->type);
   if (node->op == OP_CONSTANT)
     return constant(arena, node->type, node->detail);
   return fill(arena, pattern_of(arena, body, node), node, node_operand_type(body, node));

@@ -3,11 +3,12 @@
 #define NPU_EMIT_TRITON_OPS_H
 
 #include "emit/expand.h"
+#include "target/target.h"
 
 // An Expansion. Its context is the Target.
 const char *triton_expansion(const Body *body, const Node *node, const void *context);
 // For a constant, or any node of an expanded loop that is not a leaf.
-const char *triton_expression(Arena *arena, const Body *body, const Node *node);
+const char *triton_expression(const Target *target, const Body *body, const Node *node);
 
 // The names in `tl` and in `torch`.
 const char *triton_type(NpuType type);

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra import libdevice  # noqa: F401
+from triton.language.extra import libdevice
+
+FEW_TILES = 256  # Up to here a launch takes longer than its kernel, however that loads.
 
 
 @triton.jit
@@ -34,6 +36,12 @@ def position(
         at = at + (rest % sizes[loop],)
         rest = rest // sizes[loop]
     return at + (rest,), mask
+
+
+@triton.jit
+def is_whole(tile: tl.tensor, sizes: tl.tuple, COLUMNS: tl.constexpr) -> tl.tensor:
+    """A mask that can end inside a vector rules out vector loads, so whole runs go without."""
+    return tile < sizes[0] // COLUMNS
 
 
 @triton.jit
@@ -75,6 +83,16 @@ def integer_power(base: tl.tensor, exponent: tl.tensor, BITS: tl.constexpr) -> t
     for bit in tl.static_range(BITS - 1):
         power = power * tl.where((exponent >> bit) & 1 != 0, base, one)
         base = base * base
+    return power
+
+
+@triton.jit
+def exact_power(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Through f64, an f32 power is exact wherever it can be: only if b is a multiple of 1/128."""
+    if len(b.shape) == 0 and tl.floor(b * 128) != b * 128:
+        power = libdevice.pow(a, b)
+    else:
+        power = libdevice.pow(a.to(tl.float64), b.to(tl.float64)).to(tl.float32)
     return power
 
 
@@ -244,13 +262,16 @@ def launch(
         return None
     loops = join_loops(sizes, walks)
     transposed = transposed_loop(loops)
+    if transposed and target.is_gpu:
+        tile *= 4  # So that both sides of a tile span whole cache lines.
     if transposed or (not target.is_gpu and len(loops) > 1):
         tiles = tile_by_rows(loops, tile, transposed, target.least_columns)
     else:
         tiles = tile_by_runs(loops, tile)
     layout = lay_out(tiles, walks, tables, 0 if static else target.most_arguments - len(arguments))
     if target.is_gpu:
-        layout["tiles"] = None
+        del layout["tiles"]
+        layout["RAGGED"] = not tiles.rows and tiles.total > FEW_TILES and tiles.sizes[0] % 16 != 0
     layout.update(ROWS=tiles.rows, COLUMNS=tiles.columns, WIDE=needs_64_bits(loops, walks, tile))
     device = next(each.device for each in reversed(arguments) if hasattr(each, "device"))
     options = {"enable_fp_fusion": False}

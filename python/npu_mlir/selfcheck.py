@@ -95,7 +95,7 @@ def layouts() -> Iterator[Check]:
     }
 
     def calls_with(view: Callable[[Tensor], Tensor]) -> Callable[[Place], list[tuple[Any, ...]]]:
-        shapes = [(33, 48), (33, 48), (700, 1031), (700, 1031), (70001, 3)]
+        shapes = [(33, 48), (33, 48), (701, 1031), (701, 1031), (70001, 3)]
         return lambda place: [(place(ramp(*s)), view(place(-ramp(*s)))) for s in shapes]
 
     for name, view in views.items():

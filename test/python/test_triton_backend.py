@@ -89,6 +89,12 @@ def test_what_the_target_lacks_runs_on_the_host(launches):
     assert launches and all(t.dtype == torch.float32 for each in launches for t in each)
 
 
+@pytest.mark.parametrize("exponent", [1.3, 1.5])
+def test_powers_of_a_changing_exponent(exponent):
+    x = ramp(300).abs()
+    torch.testing.assert_close(compiled(torch.pow, "cuda", dynamic=True)(x, exponent), x**exponent)
+
+
 def test_gradients(launches):
     def loss(x):
         return (torch.nn.functional.gelu(x) * x).sum()
@@ -149,6 +155,20 @@ def test_new_threads_launch_too():
     for thread in threads:
         thread.join()
     assert [torch.equal(answer, x * 2 + 1) for answer in answers] == [True] * 4
+
+
+@only_gpu
+def test_pow_is_exact_where_it_can_be():
+    whole = torch.arange(1.0, 4097, dtype=torch.float64)
+    roots = whole.outer(2.0 ** torch.arange(-149.0, 128, dtype=torch.float64)).flatten().to(DEVICE)
+    powers = roots.expand(24, -1).cumprod(0)
+    fits = (powers.float().double() == powers) & powers.isfinite() & (powers > 0)
+    function = compiled(lambda a, b: a**b, dynamic=True)
+    for degree in (1, 2, 4, 8):
+        exponents = torch.arange(1.0, 25, device=DEVICE)[:, None] / degree
+        exact = fits & fits[degree - 1]
+        got = function(powers[degree - 1].float(), exponents)
+        assert torch.equal(got[exact], powers[exact].float())
 
 
 @only_gpu

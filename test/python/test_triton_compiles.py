@@ -95,8 +95,20 @@ def test_dense_and_broadcast_operands_move_in_vectors(dynamic: bool, tmp_path: P
     assert accesses == ["ld.global.v4.b32", "ld.global.v4.b32", "st.global.v4.b32"]
 
 
+@only_stock
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_odd_length_moves_in_vectors_until_its_last_tile(dynamic: bool, tmp_path: Path) -> None:
+    x = torch.zeros(1_000_003).bfloat16()
+    ptx = ptx_of(Case([x], [x], ["%r0 = arith.negf %a : bf16"], dynamic=dynamic), tmp_path)
+    assert "ld.global.v4.b32" in ptx and "st.global.v4.b32" in ptx
+
+
 CHIPS = {"ascend910b4": "Ascend910B4", "ascend-a5": "Ascend950PR_9579"}
-ASCEND_CASES = {**op_cases(["f16", "bf16", "f32"]), **layout_cases(True)}
+ASCEND_CASES = {
+    name: case
+    for name, case in {**op_cases(["f16", "bf16", "f32"]), **layout_cases(True)}.items()
+    if not name.endswith("-power")  # The targets lack it.
+}
 
 
 @pytest.fixture(params=CHIPS)

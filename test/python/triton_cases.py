@@ -204,13 +204,14 @@ def scalar(dense: str, name: str) -> str:
 def integer_cases(name: str, floats: list[str]) -> dict[str, Case]:
     rank = INTEGERS.index(name)
     signed = ops(name, "arith", "addi subi muli andi ori xori shli shrsi maxsi minsi")
-    signed += ops(name, "math", "ipowi") + comparisons(name, "cmpi", "eq ne slt sle sgt sge")
+    signed += comparisons(name, "cmpi", "eq ne slt sle sgt sge")
     signed += casts(name, "extsi", INTEGERS[rank + 1 :]) + casts(name, "trunci", INTEGERS[:rank])
     unsigned = ops(name, "arith", "shrui maxui minui") + casts(name, "uitofp", floats)
     unsigned += comparisons(name, "cmpi", "ult ule ugt uge")
     unsigned += casts(name, "extui", INTEGERS[rank + 1 :])
     cases = {
         f"{name}-signed": on_pairs(name, signed + casts(name, "sitofp", floats)),
+        f"{name}-power": on_pairs(name, ops(name, "math", "ipowi")),
         f"{name}-unsigned": on_pairs(name, unsigned),
         f"{name}-unsigned-division": on_pairs(name, ops(name, "arith", "divui remui"), True),
     }

@@ -30,10 +30,17 @@ def programs(rows: int, columns: int) -> dict[str, tuple[Function, tuple[Any, ..
         "in place, f32": (lambda a, b: a.mul_(0.5).add_(b), (wide.clone(), wide)),
         "bias + gelu, bf16": (lambda x, b: F.gelu(x + b), (x, random(columns))),
         "tanh gelu, bf16": (lambda x: F.gelu(x, approximate="tanh"), (x,)),
+        "x ** 1.3, f32": (lambda x: x**1.3, (wide.abs(),)),
+        "x ** 1.5, f32": (lambda x: x**1.5, (wide.abs(),)),
         "silu(a) * b, bf16": (lambda a, b: F.silu(a) * b, (x, y)),
         "affine relu, NCHW": (lambda x, a, b: (x * a + b).relu(), (image, *per_channel)),
         "affine relu, NHWC": (lambda x, a, b: (x * a + b).relu(), (nhwc, *per_channel)),
         "a + b.T, f32": (lambda a, b: a + b.T, (wide, random(columns, rows, dtype=F32))),
+        "a + b.T, bf16": (lambda a, b: a + b.T, (x, random(columns, rows))),
+        "odd rows + bias, bf16": (
+            lambda x, b: x + b,
+            (random(rows - 1, columns - 1), x[0, 1:].clone()),
+        ),
     }
 
 
