@@ -35,7 +35,7 @@ SCRATCH_POINTERS = 2  # Triton's last parameters. They are null unless a kernel 
 
 def target_of(device: torch.device) -> str | None:
     if device.type == "npu":
-        name = torch.get_device_module(device).get_device_name(device)
+        name = torch.get_device_module(device).get_device_name(device.index)
         return next((to for chip, to in ASCEND_TARGETS.items() if name.startswith(chip)), None)
     return "cuda" if device.type == "cuda" and torch.version.cuda else None
 

@@ -111,7 +111,7 @@ def test_gradients(launches):
 )
 def test_the_target_comes_from_the_chip(name, target, monkeypatch):
     class Npu:
-        type = "npu"
+        type, index = "npu", 0
         get_device_name = staticmethod(lambda _device: name)
 
     monkeypatch.setattr(torch, "get_device_module", lambda _device: Npu)
