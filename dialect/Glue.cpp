@@ -5,6 +5,7 @@
 #include "mlir/CAPI/Support.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
@@ -51,7 +52,19 @@ unsigned glue_effects(MlirOperation op) {
   return found;
 }
 
-bool glue_is_dead(MlirOperation op) { return isOpTriviallyDead(unwrap(op)); }
+// Passes leave many dead generics, and upstream is slow to collect the effects of each.
+static bool onlyComputes(Operation *op) {
+  auto isMemRef = llvm::IsaPred<BaseMemRefType>;
+  return isa<linalg::GenericOp>(op) && llvm::none_of(op->getOperandTypes(), isMemRef) &&
+         llvm::all_of(op->getRegion(0).front().without_terminator(), [](Operation &inner) {
+           return isa_and_present<arith::ArithDialect, math::MathDialect>(inner.getDialect());
+         });
+}
+
+bool glue_is_dead(MlirOperation op) {
+  return unwrap(op)->use_empty() &&
+         (onlyComputes(unwrap(op)) || wouldOpBeTriviallyDead(unwrap(op)));
+}
 
 MlirValue glue_destination(MlirValue result) {
   auto value = cast<OpResult>(unwrap(result));

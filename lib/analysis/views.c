@@ -13,7 +13,9 @@ static bool has_usable_rank(MlirValue value) {
 }
 
 bool is_tensor_view(MlirOperation op) {
-  return (is_reshape(op) || op_is(op, "tensor.extract_slice") || op_is(op, "tensor.cast")) &&
+  MlirStringRef name = op.ptr ? glue_op_name(op) : ref("");
+  return (ref_is(name, "tensor.expand_shape") || ref_is(name, "tensor.collapse_shape") ||
+          ref_is(name, "tensor.extract_slice") || ref_is(name, "tensor.cast")) &&
          has_usable_rank(operand(op, 0)) && has_usable_rank(result(op, 0));
 }
 
@@ -37,8 +39,9 @@ static bool shares_memory(MlirOperation op) {
                                       "bufferization.to_buffer"};
   if (!op.ptr || op_in(op, "linalg."))
     return false;
+  MlirStringRef name = glue_op_name(op);
   for (int i = 0; i < COUNT(names); i++)
-    if (op_is(op, names[i]))
+    if (ref_is(name, names[i]))
       return true;
   return is_alias(op) || is_reshape(op);
 }
