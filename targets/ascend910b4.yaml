@@ -13,6 +13,6 @@ max_blocks: 65535
 # Our own bound: not confirmed against a vendor's source.
 max_arguments: 128
 lacks:
-  # The vendor takes narrow powers through floats, and has none for i64. A constant exponent is
-  # multiplied out before this matters.
+  # The vendor takes narrow integer powers through floats, which do not wrap around. A constant
+  # exponent is multiplied out before this matters.
   math.ipowi: all

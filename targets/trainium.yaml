@@ -1,9 +1,9 @@
 # AWS Trainium (NeuronCore-v2). No exporter writes for it, and no vendor's tool has checked this
 # profile: it decides what stays on the host, and how kernels are tiled.
 name: trainium
-# Two cores, each with a 24 MiB state buffer of 128 partitions (AWS Neuron documentation,
-# "Trainium/Inferentia2 Architecture Guide for NKI").
+# From AWS's "Trainium/Inferentia2 Architecture Guide for NKI".
 cores: 2
+# The state buffer, 24 MiB in 128 partitions, as public NKI projects quote that guide.
 local_memory: 25165824
 alignment: 128
 # No f64, and the compiler narrows 64-bit integers (AWS Neuron documentation, "Data Types").
