@@ -27,6 +27,7 @@ GRAPH_OPS = {name: Row(*rest) for name, *rest in _C.graph_ops()}
 RENAMED = {
     "prims::fma": "fma",  # Dynamo writes an in-place op whose factor is a tensor with it.
     "sgn": "sign",
+    "sgn_": "sign",
     "__lshift__": "bitwise_left_shift",
     "__rshift__": "bitwise_right_shift",
     "__ilshift__": "bitwise_left_shift",
@@ -263,6 +264,32 @@ def _arange(call: Call) -> Value:
         return call.make("arange", start, step, sizes=sizes)
     wide = body.op("arange", [reader.read(start), reader.read(step), *sizes], "f64", (length,))
     return body.convert(wide, element_of(call.result.dtype))
+
+
+@translates("constant_pad_nd")
+def _pad(call: Call) -> Value:
+    body, (source, amounts, fill) = call.reader.body, call.arguments.values()
+    value, shape = call.reader.read(source), shape_of(call.result)
+    if any(isinstance(each, Node) for each in (*amounts, fill)) or min(amounts, default=-1) < 0:
+        raise Unsupported("it is not pointwise")
+    if value.element in ("i1", "ui8"):
+        raise Unsupported("it is not pointwise")
+    try:
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            rounded = torch.full((), fill, dtype=call.result.dtype)
+    except RuntimeError as error:
+        raise Unsupported("its fill value overflows") from error
+    bits = rounded.view(1).view(torch.uint8).flip(0).numpy().tobytes().hex()
+    number = body.add(f"arith.constant 0x{bits} : {value.element}", value.element)
+    low, high = ([0] * (len(shape) - len(amounts) // 2) + amounts[i::2][::-1] for i in (0, 1))
+    if any(size is None and a + b for size, a, b in zip(shape, low, high, strict=True)):
+        raise Unsupported("it is not pointwise")
+    indices = ", ".join(f"%at{dim}: index" for dim in range(len(shape)))
+    region = f"{{ ^fill({indices}): tensor.yield {number.name} : {number.type} }}"
+    types = f"{value.type} to {Value('', value.element, shape).type}"
+    return body.add(
+        f"tensor.pad {value.name} low{low} high{high} {region} : {types}", value.element, shape
+    )
 
 
 MOST_PARTS = 8

@@ -100,20 +100,23 @@ class Partitioner:
         return self.segment.body
 
     def run(self) -> Graph:
+        for node in list(self.module.graph.nodes):
+            self._note(node)
         nodes = list(self.module.graph.nodes)
         for position, node in enumerate(nodes):
-            self._note(node, position)
+            self.last_use.update((self.roots[source], position) for source in node.all_input_nodes)
         for self.position, node in enumerate(nodes):  # noqa: B020
             self._place(node)
         return self.graph
 
-    def _note(self, node: Node, position: int) -> None:
+    def _note(self, node: Node) -> None:
         if node.op == "get_attr" and isinstance(
             value := operator.attrgetter(str(node.target))(self.module), torch.Tensor
         ):
             node.meta.setdefault("val", value)
         if _writes_first_argument(node) and isinstance(node.args[0], Node):
             node.replace_all_uses_with(node.args[0])
+            self._read_aliases_first(node, node.args[0])
         self.roots[node] = self.roots[base_of(node)] if is_view(node) else node
         if (
             node.target is aten.sym_size.int
@@ -121,14 +124,28 @@ class Partitioner:
             and (known := self.sizes.get(node.meta["val"].node.expr))
         ):
             node.replace_all_uses_with(known)
+            self.module.graph.erase_node(node)
             return
         if isinstance(node.meta.get("val"), torch.SymInt):
             self.sizes.setdefault(node.meta["val"].node.expr, node)
+
+    def _read_aliases_first(self, node: Node, written: Node) -> None:
+        """The operands of `x[:, 0] += x[:, 1]` interleave, which a call takes for overlap."""
         for source in node.all_input_nodes:
-            self.last_use[self.roots[source]] = position
+            if (
+                source is written
+                or self.roots[source] is not self.roots[written]
+                or not _ops.is_translated(node.target)
+            ):
+                continue
+            with self.module.graph.inserting_before(node):
+                copy = self.module.graph.call_function(aten.clone.default, (source,))
+            copy.meta = {**node.meta, "val": source.meta["val"].clone()}
+            self.roots[copy] = copy
+            node.replace_input_with(source, copy)
 
     def _place(self, node: Node) -> None:
-        if is_view(node) or (node.target is aten.sym_size.int and not node.users):
+        if is_view(node):
             return
         if node.op in ("placeholder", "get_attr"):
             self.real[node] = self.graph.node_copy(node)
@@ -198,7 +215,7 @@ class Partitioner:
             if not _is_number(source):
                 _check_tensor(source.meta.get("val"))
                 _check_broadcast(source.meta["val"], result)
-        if name == "cat" and not self._fuses_concatenation(node, result):
+        if name in ("cat", "constant_pad_nd") and not self._pays_to_assemble(node, result):
             raise Unsupported("it is not pointwise")
         is_host_scalar = result.device == CPU and result.ndim == 0
         _devices.check(result.device)
@@ -220,7 +237,7 @@ class Partitioner:
         if not is_host_scalar:
             segment.device, segment.has_device_work = result.device, True
 
-    def _fuses_concatenation(self, node: Node, result: torch.Tensor) -> bool:
+    def _pays_to_assemble(self, node: Node, result: torch.Tensor) -> bool:
         _, element_types = _devices.profile(self.target)
         return element_of(result.dtype) in element_types and self._has_pointwise_neighbour(node)
 

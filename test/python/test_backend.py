@@ -177,13 +177,26 @@ def write_own_transpose(a, b):
     a.copy_(a.t() + b)
 
 
+def add_a_neighbour(a, b):
+    a[:, 0] += a[:, 1]
+    return torch.nn.functional.pad(a * b, (1, 2, 0, 3), value=-0.5) + 1
+
+
 def reshape_in_place(a, b):
     c = (a * b).t_().unsqueeze_(0)
     return c.add_(1)
 
 
 @pytest.mark.parametrize(
-    "fn", [swap, write_through_views, read_before_and_after, write_own_transpose, reshape_in_place]
+    "fn",
+    [
+        swap,
+        write_through_views,
+        read_before_and_after,
+        write_own_transpose,
+        add_a_neighbour,
+        reshape_in_place,
+    ],
 )
 def test_mutation_is_seen_where_eager_sees_it(fn):
     check(fn, lambda: [(ramp(40, 40).round(), ramp(40, 40, low=1.0).round())])

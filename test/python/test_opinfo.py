@@ -20,7 +20,7 @@ CLAIMED = {*GRAPH_OPS, *TRANSLATORS, *RENAMED, *COMPOSITES}
 OPS = [
     op
     for op in op_db
-    if op.name.removeprefix("nn.functional.") in CLAIMED and op.dtypes & {*DTYPES}
+    if op.name.removeprefix("nn.functional.").replace(".", "_") in CLAIMED and op.dtypes & {*DTYPES}
 ]
 
 
@@ -61,4 +61,4 @@ def test_samples_agree_with_eager(op, thorough):
     assert not problems, f"{len(problems)} samples differ, such as\n" + "\n".join(
         problems[:: max(len(problems) // 3, 1)]
     )
-    assert compiled_ops or op.name in ("positive", "cat", "stack")
+    assert compiled_ops or op.name in ("positive", "cat", "stack", "constant_pad_nd")
