@@ -96,7 +96,11 @@ def _prelu_backward(gradient: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor
 
 
 def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
-    return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+    shape = [*tensors[0].shape]
+    dim %= len(shape) + 1
+    if dim == len(shape):
+        return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+    return torch.cat(tensors, dim).view(*shape[:dim], len(tensors), *shape[dim:])
 
 
 @functools.cache

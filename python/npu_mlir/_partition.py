@@ -12,8 +12,8 @@ import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from npu_mlir import _devices, _ops
-from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of, shape_of
-from npu_mlir._segment import CPU, Segment, dimension_order, hint
+from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of
+from npu_mlir._segment import CPU, Segment, check_broadcast, dimension_order
 from npu_mlir._views import base_of, is_view, translate_view
 
 aten = torch.ops.aten
@@ -74,14 +74,6 @@ def _check_tensor(tensor: Any) -> None:
     element_of(tensor.dtype)
     if tensor.ndim > MAX_RANK or tensor.is_neg() or tensor._is_zerotensor():
         raise Unsupported("kernels do not take this kind of tensor")
-
-
-def _check_broadcast(operand: torch.Tensor, result: torch.Tensor) -> None:
-    for size, known, whole in zip(
-        reversed(operand.shape), reversed(shape_of(operand)), reversed(result.shape), strict=False
-    ):
-        if known is None and hint(size) == 1 != hint(whole):
-            raise Unsupported("a dimension of unknown size is broadcast")
 
 
 class Partitioner:
@@ -214,7 +206,7 @@ class Partitioner:
         for source in node.all_input_nodes:
             if not _is_number(source):
                 _check_tensor(source.meta.get("val"))
-                _check_broadcast(source.meta["val"], result)
+                check_broadcast(source.meta["val"], result)
         if name in ("cat", "constant_pad_nd") and not self._pays_to_assemble(node, result):
             raise Unsupported("it is not pointwise")
         is_host_scalar = result.device == CPU and result.ndim == 0

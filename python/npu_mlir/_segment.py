@@ -7,7 +7,16 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from npu_mlir._mlir import ELEMENT_TYPES, Body, Unsupported, Value, element_of, shape_of, shaped
+from npu_mlir._mlir import (
+    ELEMENT_TYPES,
+    Body,
+    Unsupported,
+    Value,
+    element_of,
+    shape_of,
+    shaped,
+    static_size,
+)
 
 CPU = torch.device("cpu")
 
@@ -16,6 +25,14 @@ def hint(size: int | torch.SymInt) -> int:
     """The size's value in the call being compiled, read without adding a guard."""
     known = size if isinstance(size, int) else size.node.hint
     return 1 << 13 if known is None else int(known)
+
+
+def check_broadcast(operand: torch.Tensor, result: torch.Tensor) -> None:
+    """A size such as `s0 - 2` stays a `?` when it is 1, and a `?` never broadcasts."""
+    sizes: Any = zip(reversed(operand.shape), reversed(result.shape), strict=False)
+    for size, whole in sizes:
+        if static_size(size) is None and hint(size) == 1 and str(size) != str(whole):
+            raise Unsupported("a dimension of unknown size is broadcast")
 
 
 def _is_hinted(tensor: torch.Tensor) -> bool:

@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from npu_mlir._mlir import Body, Shape, Unsupported, Value, shape_of, shaped, static_size
 from npu_mlir._ops import Reader, bind
+from npu_mlir._segment import check_broadcast
 
 aten = torch.ops.aten
 
@@ -163,6 +164,7 @@ def translate_view(reader: Reader, node: Node) -> Value:
             order[a], order[b] = order[b], order[a]
         return _permute(body, reader.read(base_of(node)), order)
     if name == "expand":
+        check_broadcast(base, result)
         value = reader.read(base_of(node))
         sizes = [
             reader.read_size(size)

@@ -55,6 +55,11 @@ def test_sizes_may_change(dynamic):
     check(fn, lambda: [(ramp(n), ramp(n, 3)) for n in (4, 2, 1, 0, 70, 3)], dynamic=dynamic)
 
 
+def test_a_computed_size_of_one_broadcasts():
+    fn = lambda x, y: (x[2:].expand_as(y) * 2, x[2:] + y)
+    check(fn, lambda: [(ramp(3), ramp(5)), (ramp(7), ramp(5))], all_compiled=False, dynamic=True)
+
+
 def test_changing_numbers_do_not_recompile():
     tally = check(lambda x, s, n: x * s + n, lambda: [(ramp(9), k / 7, k) for k in range(2, 12)])
     assert tally.graphs <= 2

@@ -67,7 +67,7 @@ TEMPLATES = [
         "{a}.expand_as({b})",
     ),
     *("torch.cat(({a}, {b}), {d})", "torch.cat(({a}, -{a}), {d})", "torch.stack(({a}, {b}), {d})"),
-    *("torch.nn.functional.pad({a}, (1, 2), value=1)",),
+    "torch.nn.functional.pad({a}, (1, 2), value=1)",
     *(
         "{a}.add_({b})",
         "{a}.mul_({n})",
@@ -168,6 +168,14 @@ def make_program(seed):
     return lines
 
 
+def strides_are_predicted(seed, fn, want):
+    """For a few mixes of layouts, PyTorch's own tracing disagrees with eager."""
+    inputs = list(make_inputs(seed))
+    with torch._subclasses.FakeTensorMode() as mode:
+        traced = fn(*map(mode.from_tensor, inputs))
+    return all(a.stride() == b.stride() for a, b in zip(traced, want, strict=True))
+
+
 def difference(seed, lines):
     fn, ours, theirs = function_of(lines), list(make_inputs(seed)), list(make_inputs(seed))
     target = TARGETS[seed % len(TARGETS)]
@@ -177,7 +185,7 @@ def difference(seed, lines):
             got = run_without_dynamo(fn, *ours, target=target)[0]
         else:
             got = compiled(fn, target, dynamic=seed % 2 == 0)[0](*ours)
-        assert_same((got, ours), (want, theirs), same_strides="logical" not in "".join(lines))
+        assert_same((got, ours), (want, theirs), same_strides=strides_are_predicted(seed, fn, want))
     except Exception as error:
         return " ".join(str(error).split())[:300] or repr(error)
     return None
