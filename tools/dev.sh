@@ -16,7 +16,7 @@ LLVM=/usr/lib/llvm-22/bin
 VENV=build/venv/bin
 BUILD_PACKAGES=(build-essential cmake ninja-build python3 libmlir-22-dev mlir-22-tools llvm-22-dev
   llvm-22-tools clang-22 libyaml-dev zlib1g-dev libzstd-dev)
-TEST_PACKAGES=(git python3-venv python3-dev clang-format-22 clang-tidy-22)
+TEST_PACKAGES=(git python3-venv python3-dev clang-format-22 clang-tidy-22 libclang-rt-22-dev)
 
 step() { printf '\n==> %s\n' "$*"; }
 
