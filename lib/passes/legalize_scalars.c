@@ -226,20 +226,27 @@ static void remark_on_foreign_op(const Job *job, MlirOperation op) {
   }
 }
 
-static bool legalize(Job *job, void *uses_host) {
+typedef struct {
+  int round;
+  bool uses_host;
+  bool moved_number; // A 0-D loop went to the host, where it may fold into its readers.
+} Progress;
+
+static bool legalize(Job *job, void *state) {
+  Progress *progress = state;
   Map replaced = {0};
   for (int i = job->steps.count; i-- > 0;) {
     const Step *step = &job->steps.items[i];
-    bool gone = false;
-    if (!step->loop)
-      remark_on_foreign_op(job, step->op);
-    else if (step->loop->on_host)
+    if (!step->loop) {
+      if (!progress->round)
+        remark_on_foreign_op(job, step->op);
+    } else if (step->loop->on_host) {
       legalize_host_loop(job, step->loop);
-    else
-      gone = !is_needed(&replaced, step->op) || legalize_device_loop(job, step->loop);
-    if (gone)
+    } else if (!is_needed(&replaced, step->op) || legalize_device_loop(job, step->loop)) {
       map_put(&job->arena, &replaced, step->op.ptr, 0, step);
-    *(bool *)uses_host |= step->loop ? step->loop->on_host : op_is(step->op, "npu.to_host");
+      progress->moved_number |= step->loop->on_host && step->loop->rank == 0;
+    }
+    progress->uses_host |= step->loop ? step->loop->on_host : op_is(step->op, "npu.to_host");
   }
   return true;
 }
@@ -273,10 +280,12 @@ static void drop_round_trips(MlirOperation root) {
 
 bool run_legalize_scalars(MlirOperation root, const char *request) {
   Target target;
-  bool uses_host = false;
-  if (!target_select(root, request, &target) || !job_run(root, &target, legalize, &uses_host))
-    return false;
-  if (uses_host)
-    drop_round_trips(root);
-  return true;
+  bool ok = target_select(root, request, &target);
+  for (Progress progress = {.moved_number = true}; ok && progress.moved_number; progress.round++) {
+    progress.moved_number = false;
+    ok = job_run(root, &target, legalize, &progress);
+    if (ok && progress.uses_host)
+      drop_round_trips(root);
+  }
+  return ok;
 }

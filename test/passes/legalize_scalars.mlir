@@ -100,6 +100,16 @@ func.func @a_0d_fill_is_a_number(%x: tensor<8xf32>) -> tensor<8xf32> {
   return %y : tensor<8xf32>
 }
 
+// CHECK-LABEL: @a_number_folds_once_it_is_on_the_host
+// CHECK-NEXT:  arith.constant dense<2.000000e+00> : tensor<f64>
+// CHECK-NEXT:  npu.to_device
+func.func @a_number_folds_once_it_is_on_the_host() -> tensor<f64> {
+  %two = arith.constant 2.0 : f64
+  // expected-remark @+1 {{'npu.full' runs on the host}}
+  %y = npu.full %two {npu.device = "npu"} : (f64) -> tensor<f64>
+  return %y : tensor<f64>
+}
+
 // CHECK-LABEL: @legal_work_is_left_alone
 // CHECK-NEXT:  linalg.add
 func.func @legal_work_is_left_alone(%x: tensor<8xf32>) -> tensor<8xf32> {
