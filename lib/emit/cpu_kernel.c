@@ -7,8 +7,8 @@
 #include "emit/cpu_ops.h"
 #include "emit/expand.h"
 
-// Two vectors at a time hide latency, but a long body has enough work in one.
-enum { MOST_COST_TO_DOUBLE = 80, CACHE_LINE = 64 };
+// Several vectors at a time hide latency, but a long body has enough work in one.
+enum { MOST_COST_FOR_FOUR = 100, MOST_COST_FOR_TWO = 200, CACHE_LINE = 64 };
 
 typedef struct {
   VectorEmitter vectors;
@@ -25,8 +25,11 @@ int cpu_lanes(const CpuFeatures *features, const Loop *loop) {
   FOR_EACH (node, loop->body.nodes)
     widest = (int)max64(widest, is_half(node->type) ? 4 : TYPES[node->type].bytes);
   int lanes = features->vector_bytes / (int)min64(widest, 4);
-  return widest < 8 && loop_cost(loop) + loop->inputs.count <= MOST_COST_TO_DOUBLE ? 2 * lanes
-                                                                                   : lanes;
+  int cost = (loop_cost(loop) + loop->inputs.count) * (widest == 8 ? 4 : 1);
+  int vectors = cost <= MOST_COST_FOR_FOUR && features->has_avx512 ? 4
+                : cost <= MOST_COST_FOR_TWO                        ? 2
+                                                                   : 1;
+  return (int)min64((int64_t)vectors * lanes, MAX_LANES);
 }
 
 int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]) {
@@ -236,14 +239,14 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
 }
 
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
-                     const Loop *loop, const uint8_t *modes) {
+                     const Loop *loop, int lanes, const uint8_t *modes) {
   Arena arena = {0};
   LLVMContextRef context = LLVMGetModuleContext(module);
   int counted[NPU_MAX_RANK], counters = counted_loops(loop, counted),
                              operands = loop->inputs.count + loop->outputs.count;
   const Loop *expanded = expand_loop(&arena, loop, cpu_expansion, NULL);
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
-                                     &expanded->body, cpu_lanes(features, loop),
+                                     &expanded->body, lanes,
                                      NEW(&arena, Lanes, expanded->body.nodes.count)},
                          .loop = expanded,
                          .modes = modes,

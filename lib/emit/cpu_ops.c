@@ -88,11 +88,28 @@ static LLVMValueRef as_type(VectorEmitter *emitter, LLVMValueRef vector, NpuType
   return LLVMBuildBitCast(emitter->builder, vector, register_type(emitter, type), "");
 }
 
+// With AVX-512, one permutation of 16-bit words moves a bf16 into or out of the top of an f32.
+static LLVMValueRef permute_words(VectorEmitter *emitter, LLVMValueRef a, bool widens) {
+  LLVMValueRef picks[2 * MAX_LANES];
+  int lanes = emitter->lanes, count = widens ? 2 * lanes : lanes;
+  for (int i = 0; i < count; i++)
+    picks[i] = LLVMConstInt(integer(emitter, 32),
+                            (unsigned)(!widens ? 2 * i + 1
+                                       : i % 2 ? i / 2
+                                               : lanes),
+                            false);
+  LLVMTypeRef words = LLVMVectorType(integer(emitter, 16), (unsigned)(widens ? lanes : 2 * lanes));
+  return LLVMBuildShuffleVector(emitter->builder, LLVMBuildBitCast(emitter->builder, a, words, ""),
+                                LLVMConstNull(words), LLVMConstVector(picks, (unsigned)count), "");
+}
+
 Lanes from_memory(VectorEmitter *emitter, NpuType type, LLVMValueRef loaded) {
   LLVMBuilderRef builder = emitter->builder;
   if (type == NPU_BOOL)
     return (Lanes){LLVMBuildIsNotNull(builder, loaded, "")};
-  if (type == NPU_BF16)
+  if (type == NPU_BF16 && emitter->features->has_avx512)
+    loaded = permute_words(emitter, loaded, true);
+  else if (type == NPU_BF16)
     loaded =
         LLVMBuildShl(builder, LLVMBuildZExt(builder, loaded, register_type(emitter, NPU_I32), ""),
                      splat_integer(emitter, 32, 16), "");
@@ -106,6 +123,8 @@ LLVMValueRef to_memory(VectorEmitter *emitter, NpuType type, LLVMValueRef vector
     return LLVMBuildZExt(builder, vector, stored, "");
   if (type != NPU_BF16)
     return LLVMBuildBitCast(builder, vector, stored, "");
+  if (emitter->features->has_avx512)
+    return permute_words(emitter, vector, false);
   return LLVMBuildTrunc(
       builder,
       LLVMBuildLShr(builder, as_type(emitter, vector, NPU_I32), splat_integer(emitter, 32, 16), ""),
@@ -310,11 +329,15 @@ static LLVMValueRef float_to_integer(VectorEmitter *emitter, const Node *node, L
 static LLVMValueRef round_to_bf16(VectorEmitter *emitter, Lanes value) {
   LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef bits = as_type(emitter, value.vector, NPU_I32);
-  LLVMValueRef odd =
-      LLVMBuildAnd(builder, LLVMBuildLShr(builder, bits, splat_integer(emitter, 32, 16), ""),
-                   splat_integer(emitter, 32, 1), "");
-  LLVMValueRef rounded = LLVMBuildAdd(
-      builder, LLVMBuildAdd(builder, bits, splat_integer(emitter, 32, 0x7FFF), ""), odd, "");
+  LLVMValueRef rounded = LLVMBuildAdd(builder, bits, splat_integer(emitter, 32, 0x7FFF), "");
+  LLVMValueRef odd = LLVMBuildAnd(builder, bits, splat_integer(emitter, 32, 0x10000), "");
+  if (emitter->features->has_avx512) // A test and a masked add.
+    rounded =
+        LLVMBuildSelect(builder, LLVMBuildIsNull(builder, odd, ""), rounded,
+                        LLVMBuildAdd(builder, bits, splat_integer(emitter, 32, 0x8000), ""), "");
+  else
+    rounded = LLVMBuildAdd(builder, rounded,
+                           LLVMBuildLShr(builder, odd, splat_integer(emitter, 32, 16), ""), "");
   if (!value.has_short_nans)
     rounded = LLVMBuildSelect(builder,
                               LLVMBuildFCmp(builder, LLVMRealUNO, value.vector, value.vector, ""),

@@ -28,7 +28,8 @@ CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
     PUSH(arena, loop->body.nodes, *node);
   CpuKernel *kernel = NEW(arena, CpuKernel, 1);
   *kernel = (CpuKernel){.loop = loop,
-                        .lanes = cpu_lanes(cpu_features(), loop),
+                        .least_lanes = cpu_features()->vector_bytes / 4,
+                        .most_lanes = cpu_lanes(cpu_features(), loop),
                         .operand_count = loop->inputs.count + loop->outputs.count};
   kernel->stream_count = kernel->operand_count + counted_loops(loop, kernel->counted);
   int bytes = 0;
@@ -96,7 +97,7 @@ static int best_row_loop(const LoopNest *nest) {
 // A kernel call takes two loops, so a very short one goes outside them. It comes back to the same
 // memory, so the rows inside it are cut to what stays in the cache. `spare` is for the new loop.
 static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
-  if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->lanes &&
+  if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->least_lanes &&
       nest->sizes[0] * nest->sizes[1] < SMALL_BLOCK)
     swap_loops(nest, 0, 1);
   if (nest->sizes[1] >= FEW || nest->sizes[0] * nest->sizes[1] >= SMALL_BLOCK ||
@@ -142,6 +143,16 @@ static void arrange_loops(LoopNest *nest, int64_t *no_steps) {
     nest->sizes[nest->rank] = 1;
     nest->steps[nest->rank] = no_steps;
   }
+}
+
+// Fewer where the last vector of a row would repeat too much of it.
+static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
+  int lanes = kernel->most_lanes;
+  while (columns >= kernel->least_lanes && lanes > kernel->least_lanes &&
+         (columns < lanes ||
+          8 * (-columns & (lanes - 1)) > columns + 2 * (int64_t)kernel->least_lanes))
+    lanes /= 2;
+  return lanes;
 }
 
 static bool walks_alike(const LoopNest *nest, int a, int b) {
@@ -221,6 +232,7 @@ const char *cpu_launch(CpuKernel *kernel, const NpuTensor *const *operands, bool
   if (overlapped >= 0)
     return launch_on_copy(kernel, operands, overlapped);
 
+  nest.lanes = choose_lanes(kernel, nest.sizes[0]);
   int faults = sweep(&nest);
   return faults & SWEEP_FAILED ? "could not compile the kernel, or find memory to run it"
          : faults & KERNEL_DIVIDES_BY_ZERO    ? DIVISION_BY_ZERO

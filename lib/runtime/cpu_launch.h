@@ -11,12 +11,13 @@
 typedef struct Variant {
   struct Variant *next;
   CpuFunction *function;
+  int lanes;
   uint8_t modes[];
 } Variant;
 
 typedef struct {
   const Loop *loop; // Its MLIR handles are not used.
-  int lanes, operand_count, stream_count;
+  int least_lanes, most_lanes, operand_count, stream_count;
   int counted[NPU_MAX_RANK];
   int64_t cost;                // Of one element, in sixteenths of a cycle.
   _Atomic(Variant *) variants; // Compiled for each mix of stream modes when it first comes.

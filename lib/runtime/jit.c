@@ -125,14 +125,14 @@ static LLVMOrcLLJITRef create_linker(void) {
 }
 
 // The IR is already in vectors and free of repeats, so it goes straight to the code generator.
-static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop,
+static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, int lanes,
                              const uint8_t *modes) {
   MlirStringRef object = {NULL, 0};
   if (!jit.machine && !(jit.machine = create_machine()))
     return object;
   LLVMContextRef context = LLVMContextCreate();
   LLVMModuleRef module = LLVMModuleCreateWithNameInContext("kernel", context);
-  emit_cpu_kernel(module, name, &jit.features, loop, modes);
+  emit_cpu_kernel(module, name, &jit.features, loop, lanes, modes);
   LLVMMemoryBufferRef buffer;
   char *error = NULL;
   if (!LLVMTargetMachineEmitToMemoryBuffer(jit.machine, module, LLVMObjectFile, &error, &buffer)) {
@@ -146,7 +146,7 @@ static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop,
 }
 
 static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const Loop *loop,
-                          const uint8_t *modes) {
+                          int lanes, const uint8_t *modes) {
   const char *name = format(arena, "npu_kernel_%016" PRIx64, hash);
   Text disk_key = text_new(arena);
   text_sink(text_ref(&jit.identity), &disk_key);
@@ -155,7 +155,7 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   MlirStringRef object = cache_load(arena, text_ref(&disk_key));
   if (object.data) {
     jit.load_count++;
-  } else if ((object = compile(arena, name, loop, modes)).data) {
+  } else if ((object = compile(arena, name, loop, lanes, modes)).data) {
     jit.compile_count++;
     cache_store(text_ref(&disk_key), object);
   }
@@ -168,11 +168,12 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   return (CpuFunction *)address;
 }
 
-CpuFunction *jit_function(const Loop *loop, const uint8_t *modes, int count) {
+CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int count) {
   Arena arena = {0};
   Text key = text_new(&arena);
   loop_fingerprint(loop, false, &key);
   text_append(&key, modes, (size_t)count);
+  text_append(&key, &lanes, sizeof lanes);
   cpu_features();
   lock();
   uint64_t hash = hash_bytes(key.data, key.length);
@@ -181,7 +182,7 @@ CpuFunction *jit_function(const Loop *loop, const uint8_t *modes, int count) {
          !mlirStringRefEqual(known->key, text_ref(&key)))
     hash++;
   CpuFunction *function =
-      known ? known->function : build(&arena, text_ref(&key), hash, loop, modes);
+      known ? known->function : build(&arena, text_ref(&key), hash, loop, lanes, modes);
   if (!known && function) {
     Compiled entry = {{arena_copy(&jit.arena, key.data, key.length), key.length}, function};
     map_put(&jit.arena, &jit.compiled, &jit, (intptr_t)hash,

@@ -69,7 +69,7 @@ static bool holds_tosa(Session *session) {
   return false;
 }
 
-bool session_open(Session *session, const NpuSource *source) {
+bool session_parse(Session *session, const NpuSource *source) {
   *session = (Session){0};
   session->messages = text_new(&session->arena);
   if (source->length <= LARGEST_SHARED_SOURCE)
@@ -84,7 +84,12 @@ bool session_open(Session *session, const NpuSource *source) {
   if (!session->module.ptr)
     return false;
   session->root = mlirModuleGetOperation(session->module);
-  return !holds_tosa(session) || run_pipeline(session->root, LOWER_TOSA);
+  return true;
+}
+
+bool session_open(Session *session, const NpuSource *source) {
+  return session_parse(session, source) &&
+         (!holds_tosa(session) || run_pipeline(session->root, LOWER_TOSA));
 }
 
 void session_close(Session *session, char **messages) {

@@ -15,7 +15,8 @@ typedef struct {
   Text messages;
 } Session;
 
-// Close the session whatever this returns. TOSA is lowered to linalg on the way in.
+// Close the session whatever these return. The second also lowers TOSA to linalg.
+bool session_parse(Session *session, const NpuSource *source);
 bool session_open(Session *session, const NpuSource *source);
 void session_close(Session *session, char **messages);
 

@@ -42,19 +42,19 @@ static void scalar_fallback(int op, int type, void *a, const void *b, int count)
   }
 }
 
-static CpuFunction *variant_for(CpuKernel *kernel, const uint8_t *modes) {
+static CpuFunction *variant_for(CpuKernel *kernel, int lanes, const uint8_t *modes) {
   size_t count = (size_t)kernel->stream_count;
   for (const Variant *known = kernel->variants; known; known = known->next) {
     size_t equal = 0; // For a few bytes, a call to memcmp costs more than this.
     while (equal < count && known->modes[equal] == modes[equal])
       equal++;
-    if (equal == count)
+    if (equal == count && known->lanes == lanes)
       return known->function;
   }
-  CpuFunction *function = jit_function(kernel->loop, modes, kernel->stream_count);
+  CpuFunction *function = jit_function(kernel->loop, lanes, modes, kernel->stream_count);
   Variant *variant = function ? malloc(sizeof *variant + count) : NULL;
   if (variant) {
-    *variant = (Variant){kernel->variants, function};
+    *variant = (Variant){kernel->variants, function, lanes};
     memcpy(variant->modes, modes, count);
     while (!atomic_compare_exchange_weak(&kernel->variants, &variant->next, variant))
       ;
@@ -81,7 +81,7 @@ static int64_t staged_bytes(const LoopNest *nest, int stream) {
 }
 
 static size_t buffer_bytes(const LoopNest *nest, const Pass *pass, int stream) {
-  int64_t elements = max64(pass->tile_rows * pass->tile_columns, 1) + nest->kernel->lanes;
+  int64_t elements = max64(pass->tile_rows * pass->tile_columns, 1) + nest->lanes;
   return (size_t)(ceil_div(elements * staged_bytes(nest, stream), LINE) * LINE);
 }
 
@@ -121,7 +121,7 @@ static StreamMode choose_mode(const LoopNest *nest, Pass *pass, int s) {
 static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
   CpuKernel *kernel = nest->kernel;
   uint8_t modes[MAX_STREAMS];
-  int64_t bytes = 0, lanes = kernel->lanes;
+  int64_t bytes = 0, lanes = nest->lanes;
   bool transposes = false;
   pass->is_flat = pass->columns < lanes;
   for (int s = 0; s < kernel->stream_count; s++) {
@@ -147,7 +147,7 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
     for (int s = 0; s < kernel->stream_count; s++)
       pass->staging_bytes += pass->staged[s] ? buffer_bytes(nest, pass, s) : 0;
   }
-  pass->function = variant_for(kernel, modes);
+  pass->function = variant_for(kernel, nest->lanes, modes);
   return pass->function != NULL;
 }
 
@@ -175,7 +175,7 @@ typedef struct {
 
 static void run_tile(Worker *worker, const Pass *pass, char *const *origin, Tile tile) {
   const LoopNest *nest = worker->nest;
-  int count = nest->kernel->stream_count, lanes = nest->kernel->lanes;
+  int count = nest->kernel->stream_count, lanes = nest->lanes;
   int64_t elements = tile.rows * tile.columns, padded = ceil_div(elements, lanes) * lanes;
   Stream streams[count];
   Block homes[count];
@@ -224,7 +224,7 @@ static void run_block(Worker *worker, const Pass *pass, char *const *origin, int
     worker->faults |= pass->function(streams, end - first, rows, scalar_fallback);
     return;
   }
-  int64_t shortest = pass->is_flat ? 1 : worker->nest->kernel->lanes;
+  int64_t shortest = pass->is_flat ? 1 : worker->nest->lanes;
   for (int64_t row = 0; row < rows; row += pass->tile_rows)
     for (int64_t next = first; next < end; next += pass->tile_columns) {
       int64_t column = min64(next, end - shortest);
@@ -311,7 +311,7 @@ static int run_pass(const LoopNest *nest, int64_t first, int64_t columns, bool b
 }
 
 int sweep(const LoopNest *nest) {
-  int64_t columns = nest->sizes[0], lanes = nest->kernel->lanes;
+  int64_t columns = nest->sizes[0], lanes = nest->lanes;
   bool bypasses = columns >= 4 * (int64_t)MAX_LANES && can_bypass_cache(nest);
   int64_t rest = columns > lanes && (nest->in_place || bypasses) ? columns % lanes : 0;
   return run_pass(nest, 0, columns - rest, bypasses) |

@@ -9,6 +9,7 @@ enum { MAX_STREAMS = MAX_KERNEL_NODES + MAX_KERNEL_ARGUMENTS, SWEEP_FAILED = 4 }
 
 typedef struct {
   CpuKernel *kernel;
+  int lanes;
   int rank; // At least 2: columns, rows, and then outer loops.
   int64_t sizes[NPU_MAX_RANK];
   char **data;                  // For each stream.

@@ -32,7 +32,7 @@ static bool translate(Session *session, NpuEmission emission, Text *text) {
 
 char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission, char **messages) {
   Session session;
-  bool ok = session_open(&session, source) &&
+  bool ok = (lowers ? session_open : session_parse)(&session, source) &&
             (lowers ? session_lower(&session, source->target)
                     : run_verify_target(session.root, source->target ? source->target : ""));
   Text text = text_new(&session.arena);

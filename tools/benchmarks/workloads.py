@@ -18,13 +18,15 @@ class Workload:
     name: str
     fn: Callable[..., Any]
     make: Callable[[int], tuple[Any, ...]]
-    dynamic: bool = False
+    dynamic: bool | None = None
 
 
 WORKLOADS: list[Workload] = []
 
 
-def workload(make: Callable[[int], tuple[Any, ...]], dynamic: bool = False) -> Callable[..., Any]:
+def workload(
+    make: Callable[[int], tuple[Any, ...]], dynamic: bool | None = None
+) -> Callable[..., Any]:
     return lambda fn: WORKLOADS.append(Workload(fn.__name__, fn, make, dynamic))
 
 
