@@ -27,7 +27,7 @@ class Share(Listener):
             self.left.append(f"{node.target}: {reason}")
 
     def compiled(self, segment: Segment, outputs: list[Node]) -> None:
-        self.in_kernels += len(segment.nodes)
+        self.in_kernels += segment.op_count
 
     def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compile(

@@ -92,7 +92,7 @@ def compile_segment(
         if results != [node.meta["val"].dtype for node in outputs]:
             raise _C.CompileError(f"its results would be {results}")
     except _C.CompileError as error:
-        warnings.warn(f"npu_mlir leaves {len(segment.nodes)} ops to PyTorch: {error}", stacklevel=2)
+        warnings.warn(f"npu_mlir leaves {segment.op_count} ops to PyTorch: {error}", stacklevel=2)
 
         def uncompiled(*arguments: Any) -> Any:
             return in_pytorch(arguments)

@@ -109,7 +109,7 @@ def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) 
             f"{where}: {node.target} needs {kind}, which {name} lacks"
             for kind in _lacking_types(node, element_types)
         ]
-    compiled = sum(len(segment.nodes) for segment, _ in recorder.segments)
+    compiled = sum(segment.op_count for segment, _ in recorder.segments)
     launches = sum(line.startswith("kernel ") for line in kernels)
     sections = [
         f"Target {name}. Ops compiled: {compiled}. Kernel launches: {launches}. "

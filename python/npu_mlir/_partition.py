@@ -6,6 +6,7 @@ wherever that could be seen.
 """
 
 import operator
+from collections import Counter
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from npu_mlir import _devices, _ops
 from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of
+from npu_mlir._products import can_hold, is_reshape_of_product
 from npu_mlir._segment import CPU, Segment, check_broadcast, dimension_order
 from npu_mlir._views import base_of, is_view, translate_view
 
@@ -85,7 +87,7 @@ class Partitioner:
         self.roots: dict[Node, Node] = {}
         self.last_use: dict[Node, int] = {}
         self.sizes: dict[Any, Node] = {}
-        self.position = 0
+        self.position = self.end = 0
 
     @property
     def body(self) -> Body:
@@ -95,6 +97,7 @@ class Partitioner:
         for node in list(self.module.graph.nodes):
             self._note(node)
         nodes = list(self.module.graph.nodes)
+        self.end = len(nodes) - 1
         for position, node in enumerate(nodes):
             self.last_use.update((self.roots[source], position) for source in node.all_input_nodes)
         for self.position, node in enumerate(nodes):  # noqa: B020
@@ -262,6 +265,8 @@ class Partitioner:
         is_pending = root in segment.values or any(
             self.roots[node] is root for node in segment.stores
         )
+        if not is_pending and is_reshape_of_product(argument, root):
+            return segment.argument(argument)  # In this shape, a result may take its place.
         if is_view(argument) and (
             is_pending or (argument not in self.real and (argument, False) not in segment.arguments)
         ):
@@ -276,13 +281,45 @@ class Partitioner:
     def read_size(self, size: Node) -> Value:
         return self.segment.argument(size, is_size=True)
 
+    def _reuse_products(self, outputs: list[Node]) -> dict[Node, Node]:
+        """Write results over the products that nothing needs after this segment."""
+        segment, homes = self.segment, {}
+        roots = Counter(self.roots[node] for node, _ in segment.arguments)
+        spare = [
+            node
+            for node, _ in segment.arguments
+            if is_reshape_of_product(node, self.roots[node])
+            and self.last_use[self.roots[node]] < self.position
+            and roots[self.roots[node]] == 1
+            and node not in segment.stores
+            and element_of(node.meta["val"].dtype) in _devices.profile(self.target)[1]
+        ]
+        for output in outputs:
+            home = next((node for node in spare if can_hold(node, output)), None)
+            if home is None or self.last_use[output] == self.end:
+                continue
+            with self.module.graph.inserting_after(output):
+                copy = self.module.graph.call_function(aten.copy_.default, (home, output))
+            copy.meta = output.meta
+            try:
+                self._translate_or_undo(copy)
+            except _MustEnd:  # The segment is full.
+                break
+            segment.reuses += 1
+            spare.remove(home)
+            homes[output] = home
+        return homes
+
     def _end_segment(self) -> None:
-        segment, self.segment = self.segment, Segment()
+        segment = self.segment
         outputs = [
             node
             for node in segment.values
             if node not in segment.stores and self.last_use.get(node, -1) >= self.position
         ]
+        homes = self._reuse_products(outputs)
+        outputs, self.segment = [node for node in outputs if node not in homes], Segment()
+        self.real.update((node, self._materialize(home)) for node, home in homes.items())
         if not outputs and not segment.stores:
             return
         self.listener.compiled(segment, outputs)

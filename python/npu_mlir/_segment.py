@@ -76,6 +76,12 @@ class Segment:
     values: dict[Node, Value] = field(default_factory=dict)  # What it has computed or overwritten.
     stores: dict[Node, None] = field(default_factory=dict)  # The arguments among those.
 
+    reuses: int = 0  # How many of its nodes only put a result into a dead tensor's memory.
+
+    @property
+    def op_count(self) -> int:
+        return len(self.nodes) - self.reuses
+
     def argument(self, node: Node, is_size: bool = False) -> Value:
         if (node, is_size) not in self.arguments:
             value = node.meta.get("val")

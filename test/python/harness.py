@@ -25,7 +25,7 @@ class Tally(Listener):
         self.left.append(node.target)
 
     def compiled(self, segment, outputs):
-        self.ops += len(segment.nodes)
+        self.ops += segment.op_count
         self.segments += 1
 
     @property

@@ -7,6 +7,8 @@ import pytest
 import torch
 from harness import assert_same, check, compiled, ramp
 
+import npu_mlir
+
 BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
 
 
@@ -120,7 +122,14 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_results_have_eagers_strides(layout):
-    fn = lambda x, y: (x * 2 + y, y - x, x.half(), x.contiguous() + 1, torch.zeros_like(x))
+    fn = lambda x, y: (
+        x * 2 + y,
+        y - x,
+        x.half(),
+        x.contiguous() + 1,
+        torch.zeros_like(x),
+        y[..., :1].logical_or(x),
+    )
     check(fn, lambda: [(LAYOUTS[layout](), ramp(2, 5, 6, 7))])
 
 
@@ -246,6 +255,20 @@ def test_other_ops_run_between_kernels():
 
     tally = check(fn, lambda: [(ramp(5, 8), ramp(8, 8))], exact=False, all_compiled=False)
     assert tally.segments >= 2
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_only_dead_products_are_overwritten(dynamic):
+    def fn(x, w):
+        dead, kept, turned = x @ w, x @ w.t(), x[0] @ w
+        early = (dead * 2).relu() @ w + (kept + 1) @ w
+        return early @ w, kept, (turned + turned.t()) @ w, (x @ w).neg_() @ w
+
+    check(
+        fn, lambda: [(ramp(n, 8, 8).round(), ramp(8, 8).round()) for n in (3, 5)], dynamic=dynamic
+    )
+    source = npu_mlir.export(lambda x, w: (x @ w).relu() @ w, ramp(3, 8, 8), ramp(8, 8))
+    assert "memref<3x8x8xf32>" in source
 
 
 def test_many_inputs_and_reused_values():
