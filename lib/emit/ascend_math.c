@@ -67,6 +67,7 @@ static const char *const FORMULAS[NO_OPCODE] = {
                     REMAINDER_STEP REMAINDER_STEP REMAINDER_STEP REMAINDER_STEP
                 "size = to_f32(r) * 0x1p-23 * from_bits(ey << 23);"
                 "abs(a) < INF & abs(b) > 0 ? (abs(a) < abs(b) ? a : copysign(size, a)) : NAN",
+    // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one formula, on several lines.
     [OP_EXPM1] = "tail = poly(a, 0.5, 0.16666667, 0.041666668, 0.008333334, 0.0013888889, "
                  "1.984127e-4, 2.4801588e-5, 2.7557319e-6, 2.755732e-7, 2.5052108e-8);"
                  "abs(a) < 1 ? copysign(a + a * a * tail, a) : exp(a) - 1",
