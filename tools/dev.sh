@@ -129,6 +129,8 @@ test_all() {
   set_up_python
   suite "lit, through npu-opt" lit test
   suite "lit, through stock mlir-opt and the plugin" lit -Ddriver=plugin test
+  configure_and_build build/sanitized -DNPU_SANITIZE=ON
+  suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
   suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
   lint
   summarize

@@ -18,7 +18,7 @@ typedef struct Group {
 typedef struct {
   Fusion *fusion;
   Job *job;
-  int *positions; // For each view: the step that it now follows.
+  int *positions;      // For each view: the step that it now follows.
   int *foreign_before; // How many matmuls, reductions and the like come before each step.
   int last_check;
   Map last_reader, last_of_size, group_inputs;
@@ -39,7 +39,9 @@ static inline int position_of_group(const Grouper *grouper, const Group *group) 
   return (int)(group->anchor - grouper->fusion->members);
 }
 
-static inline bool can_hoist(MlirOperation op) { return is_tensor_view(op) && operand_count(op) == 1; }
+static inline bool can_hoist(MlirOperation op) {
+  return is_tensor_view(op) && operand_count(op) == 1;
+}
 
 void write_groups(Grouper *grouper);
 

@@ -1,6 +1,7 @@
 """Compiles a segment for the device that its tensors are on."""
 
 import functools
+import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,14 +10,12 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from npu_mlir import _C, _triton
+from npu_mlir import _C, _pool, _triton
 from npu_mlir._function import TYPE_NAMES
-from npu_mlir._mlir import Unsupported
-from npu_mlir._segment import Segment, module
+from npu_mlir._mlir import Unsupported, shape_of
+from npu_mlir._segment import Segment, hint, module
 
 DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
-# What Inductor allocates with: torch.empty_strided, without the dispatcher.
-allocate_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -72,12 +71,21 @@ def _driver(
     return _triton.driver(source, target, device)
 
 
+def _may_be_large(outputs: Sequence[Node]) -> bool:
+    """Small results skip the pool, whose Python would slow their call."""
+    tensors = [node.meta["val"] for node in outputs]
+    return any(
+        None in shape_of(each) or math.prod(map(hint, each.shape)) * each.itemsize >= _pool.SMALLEST
+        for each in tensors
+    )
+
+
 def compile_segment(
     segment: Segment, outputs: Sequence[Node], target: str | None
 ) -> Callable[..., Any]:
     in_pytorch = segment.in_pytorch(outputs)
     device = segment.device
-    allocate = allocate_on_cpu
+    allocate = on_host = _pool.allocate if _may_be_large(outputs) else _pool.allocate_fresh
     driver = []
     try:
         source = module(segment.function("main", outputs))
@@ -99,4 +107,4 @@ def compile_segment(
 
         return uncompiled
     after_write = torch._C._increment_version
-    return _C.Call(program, DTYPES, allocate, allocate_on_cpu, after_write, in_pytorch, *driver).run
+    return _C.Call(program, DTYPES, allocate, on_host, after_write, in_pytorch, *driver).run

@@ -1,6 +1,8 @@
 """torch.compile: each kind of fault, and each feature that programs lean on."""
 
 import math
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -8,6 +10,7 @@ import torch
 from harness import assert_same, check, compiled, ramp
 
 import npu_mlir
+from npu_mlir import _pool
 
 BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
 
@@ -236,6 +239,47 @@ def test_results_are_ordinary_tensors(tmp_path):
     assert view._base is x and a._base is None
     torch.save(a.resize_(1 << 22)[:9].clone(), tmp_path / "a.pt")
     assert_same((torch.load(tmp_path / "a.pt"), b.share_memory_()), (x[:9], x))
+
+
+KEEPERS = {
+    "tensor": lambda y: y,
+    "view": lambda y: y[5:],
+    "numpy": lambda y: y.numpy(),
+    "storage": lambda y: y.untyped_storage(),
+    "dlpack": lambda y: torch.from_dlpack(y.__dlpack__()),
+}
+
+
+@pytest.mark.parametrize("keeper", KEEPERS)
+def test_a_large_result_is_reused_only_once_it_is_dropped(keeper, monkeypatch):
+    monkeypatch.setattr(_pool, "SECONDS_KEPT", 30.0)
+    function, x = compiled(lambda x: x + 1)[0], torch.zeros(1 << 23)
+    first = function(x)
+    address, kept = first.data_ptr(), KEEPERS[keeper](first)
+    del first
+    second = function(x)
+    assert second.data_ptr() != address and kept is not None
+    address = second.data_ptr()
+    del second
+    with _pool._lock:
+        _pool._entries[:] = [each for each in _pool._entries if each.storage.data_ptr() == address]
+    assert len(_pool._entries) == 1
+    again = function(x + 1)
+    assert again.data_ptr() == address and (again == 2).all() and again._base is None
+    assert again.resize_(1 << 24).share_memory_().is_shared()
+
+
+def test_the_pool_is_bounded_and_empties_itself():
+    script = """
+import threading, torch
+from npu_mlir import _pool
+kept = [_pool.allocate((1 << 26,), (1,), torch.uint8) for _ in range(9)]
+assert len(_pool._entries) <= 4
+for thread in threading.enumerate()[1:]:
+    thread.join()
+assert not _pool._entries
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=100).returncode == 0
 
 
 def test_a_write_is_known_to_autograd():

@@ -68,6 +68,7 @@ def plot(rows: list[list[run_time.Timing]]) -> None:
 def against_inductor() -> list[str]:
     rows = [[run_time.measure(workload, size) for size in SIZES] for workload in WORKLOADS]
     plot(rows)
+    unpooled = times(row[-1].ratio("inductor") / row[-1].ratio("unpooled") for row in rows)
     lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
     summary = [
         [
@@ -98,7 +99,9 @@ def against_inductor() -> list[str]:
             moves as many bytes between buffers that are already mapped."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
-        prose(f"Slower than Inductor: {lost}."),
+        prose(
+            f"Without the pool of large results, 16M is {unpooled}. Slower than Inductor: {lost}."
+        ),
         "![Speed against Inductor, for each workload and size](benchmarks.png)",
         table(
             [

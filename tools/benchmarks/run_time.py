@@ -11,6 +11,8 @@ import torch
 from torch.utils._pytree import tree_leaves
 from workloads import Workload
 
+from npu_mlir import _pool
+
 SIZES = (1 << 12, 1 << 18, 1 << 24)
 ROUNDS, SECONDS_PER_ROUND = 7, 0.01
 
@@ -45,6 +47,12 @@ def in_turns(calls: dict[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def _without_pool(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    limit, _pool.limit = _pool.limit, 0
+    function(*args)
+    _pool.limit = limit
+
+
 def measure(workload: Workload, size: int) -> Timing:
     torch._dynamo.reset()
     torch.manual_seed(0)
@@ -69,6 +77,8 @@ def measure(workload: Workload, size: int) -> Timing:
     calls = {
         name: lambda function=function: function(*args) for name, function in functions.items()
     }
+    if size == SIZES[-1]:
+        calls["unpooled"] = lambda function=functions["npu_mlir"]: _without_pool(function, args)
     return Timing(
         workload.name, size, in_turns({**calls, "copy": lambda: destination.copy_(source)})
     )
