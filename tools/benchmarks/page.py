@@ -95,7 +95,7 @@ def against_inductor() -> list[str]:
         "## Run time through torch.compile",
         prose(
             """The whole call is timed, with Dynamo's guards and the allocation of results.
-            Tuning looked only at the first workload and every second one after it. The copy
+            Kernels were tuned on the first workload and every second one after it. The copy
             moves as many bytes between buffers that are already mapped."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),

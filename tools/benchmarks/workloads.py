@@ -47,7 +47,7 @@ def images(n: int, channels: int, dtype: torch.dtype = F32) -> Tensor:
     return torch.randn(max(n // channels // side**2, 1), channels, side, side).to(dtype)
 
 
-# Tuning looked only at the even positions of this list.
+# Kernels were tuned on the even positions of this list.
 
 
 @workload(lambda n: (rows(n), vector()))
