@@ -56,7 +56,7 @@ static const char *const FORMULAS[NO_OPCODE] = {
     [OP_MAXNUMF] = "a != a ? b : b != b ? a : max(a, b)",
     [OP_MINNUMF] = "a != a ? b : b != b ? a : min(a, b)",
     [OP_COPYSIGN] = "from_bits(bits(abs(a)) | bits(b) & -2147483648)",
-    [OP_RSQRT] = "1 / sqrt(a)",
+    [OP_RSQRT] = RSQRT_FORMULA,
     // Two factors, since 2^b may not be an f32.
     [OP_SCALE] = "n = to_i32(b); h = n >> 1;"
                  "a * from_bits(h + 127 << 23) * from_bits(n - h + 127 << 23)",

@@ -40,7 +40,7 @@ const char *cpu_expansion(const Body *body, const Node *node, const void *contex
   (void)context;
   NpuType from = node_operand_type(body, node);
   if (node->op == OP_RSQRT)
-    return "1 / sqrt(a)";
+    return RSQRT_FORMULA;
   if (from != NPU_F32)
     return NULL;
   // Rounding the f64 result makes it exact wherever it can be.

@@ -11,6 +11,9 @@ typedef const char *Expansion(const Body *body, const Node *node, const void *co
 // Inputs and outputs keep their numbers. Reads nothing from MLIR.
 Loop *expand_loop(Arena *arena, const Loop *loop, Expansion *expansion, const void *context);
 
+// For any float type.
+#define RSQRT_FORMULA "1 / sqrt(a)"
+
 // Formulas for f32 math functions, from fused multiply-adds and OP_SCALE; or NULL.
 const char *f32_math_formula(Opcode op);
 
