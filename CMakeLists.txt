@@ -42,19 +42,15 @@ mlir_tablegen(Passes.h.inc -gen-pass-decls -name NPU)
 add_custom_target(npu-tablegen DEPENDS ${TABLEGEN_OUTPUT})
 
 file(GLOB profiles CONFIGURE_DEPENDS targets/*.yaml)
-add_custom_command(OUTPUT builtin_targets.c DEPENDS ${profiles} cmake/EmbedTargets.cmake
-  COMMAND "${CMAKE_COMMAND}" "-DTARGETS=${PROJECT_SOURCE_DIR}/targets" -DOUTPUT=builtin_targets.c
-          -P "${PROJECT_SOURCE_DIR}/cmake/EmbedTargets.cmake")
+add_custom_command(OUTPUT builtin_targets.c triton_prelude.c
+  DEPENDS ${profiles} lib/emit/triton_prelude.py cmake/Embed.cmake
+  COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}" -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake")
 
 # The dialect and its passes: all that the plugin needs.
 file(GLOB compiler CONFIGURE_DEPENDS lib/support/*.c lib/target/*.c lib/analysis/*.c lib/passes/*.c)
 add_library(npu-compiler OBJECT ${compiler} builtin_targets.c
   dialect/Bufferization.cpp dialect/Dialect.cpp dialect/Glue.cpp dialect/GraphOps.cpp dialect/Passes.cpp)
 add_dependencies(npu-compiler npu-tablegen)
-
-add_custom_command(OUTPUT triton_prelude.c DEPENDS lib/emit/triton_prelude.py cmake/EmbedFile.cmake
-  COMMAND "${CMAKE_COMMAND}" "-DINPUT=${PROJECT_SOURCE_DIR}/lib/emit/triton_prelude.py" -DNAME=TRITON_PRELUDE
-          -DOUTPUT=triton_prelude.c -P "${PROJECT_SOURCE_DIR}/cmake/EmbedFile.cmake")
 
 file(GLOB back_ends CONFIGURE_DEPENDS lib/emit/*.c lib/runtime/*.c lib/driver/*.c)
 add_library(NPU SHARED ${back_ends} triton_prelude.c dialect/Tools.cpp)
