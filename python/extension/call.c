@@ -3,14 +3,13 @@
 // one call.
 #include "extension.h"
 
+#include "runtime/tensors.h"
+
 enum { TENSORS_ON_STACK = 24, LEAST_ELEMENTS_TO_FREE_THE_GIL = 1 << 15 };
 
 // A reference to each of the constructor's arguments.
-enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, AFTER_WRITE, ON_OVERLAP, DEVICE, FIELDS };
-
-typedef struct {
-  PyObject_HEAD PyObject *fields[FIELDS];
-} Call;
+enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, AFTER_WRITE, ON_OVERLAP, DEVICE };
+typedef Record Call;
 
 typedef struct {
   const Call *call;
@@ -63,13 +62,6 @@ static bool copy(void *self, const NpuTensor *to, const NpuTensor *from) {
   return device_copy(((Running *)self)->call->fields[DEVICE], to, from);
 }
 
-static int64_t elements_of(const NpuTensor *tensor) {
-  int64_t count = 1;
-  for (int dim = 0; dim < tensor->rank; dim++)
-    count *= tensor->sizes[dim];
-  return count;
-}
-
 // Takes the references that the results hold.
 static PyObject *give_results(int count, const NpuTensor *results) {
   if (count == 1)
@@ -106,7 +98,7 @@ static PyObject *run_with(const Call *call, PyObject *const *arguments, NpuTenso
     if (!(parameter->rank < 0 ? read_number(arguments[i], parameter->type, &numbers[i], &tensors[i])
                               : read_tensor(arguments[i], parameter->isMemRef, &tensors[i])))
       return NULL;
-    elements += elements_of(&tensors[i]);
+    elements += tensor_elements(&tensors[i]);
     writes |= parameter->isMemRef;
   }
   // Work for a device is only queued, which takes no time worth sharing.
@@ -152,39 +144,20 @@ static PyObject *run(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
 }
 
 static PyObject *call_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  PyObject *fields[FIELDS] = {[DEVICE] = Py_None};
+  PyObject *fields[RECORD_FIELDS] = {[DEVICE] = Py_None};
   (void)keywords;
   if (!PyArg_ParseTuple(arguments, "O!O!OOOO|O!", ProgramType, &fields[PROGRAM], &PyTuple_Type,
                         &fields[DTYPES], &fields[ALLOCATE], &fields[ALLOCATE_ON_HOST],
                         &fields[AFTER_WRITE], &fields[ON_OVERLAP], DeviceType, &fields[DEVICE]))
     return NULL;
-  Call *call = (Call *)PyType_GenericAlloc(type, 0);
-  for (int i = 0; call && i < FIELDS; i++)
-    call->fields[i] = Py_NewRef(fields[i]);
-  return (PyObject *)call;
-}
-
-static int call_traverse(PyObject *self, visitproc visit, void *arg) {
-  for (int i = 0; i < FIELDS; i++)
-    Py_VISIT(((Call *)self)->fields[i]);
-  Py_VISIT(Py_TYPE(self));
-  return 0;
-}
-
-static void call_dealloc(PyObject *self) {
-  PyTypeObject *type = Py_TYPE(self);
-  PyObject_GC_UnTrack(self);
-  for (int i = 0; i < FIELDS; i++)
-    Py_XDECREF(((Call *)self)->fields[i]);
-  PyObject_GC_Del(self);
-  Py_DECREF((PyObject *)type);
+  return record_new(type, fields);
 }
 
 static PyMethodDef METHODS[] = {{"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
                                 {NULL}};
 static PyType_Slot SLOTS[] = {{Py_tp_new, (void *)call_new},
-                              {Py_tp_dealloc, (void *)call_dealloc},
-                              {Py_tp_traverse, (void *)call_traverse},
+                              {Py_tp_dealloc, (void *)record_dealloc},
+                              {Py_tp_traverse, (void *)record_traverse},
                               {Py_tp_methods, METHODS},
                               {0}};
 PyType_Spec CALL_SPEC = {"npu_mlir._C.Call", sizeof(Call), 0,

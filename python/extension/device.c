@@ -8,10 +8,10 @@
 #include "device_cuda.h"
 
 enum { MOST_RECIPES = 4096, ALIGNMENT = 16 };
-enum { LAUNCH, COPY, CURRENT_STREAM, INDEX, RECIPES, FIELDS };
+enum { LAUNCH, COPY, CURRENT_STREAM, INDEX, RECIPES };
 
 typedef struct {
-  PyObject_HEAD PyObject *fields[FIELDS];
+  Record record;
   void *context; // CUDA's, once there is a recipe.
 } Device;
 
@@ -23,7 +23,7 @@ static PyObject *view_of(const NpuTensor *tensor) {
 
 bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from) {
   PyObject *answer =
-      PyObject_CallFunction(((Device *)device)->fields[COPY], "NN", view_of(to), view_of(from));
+      PyObject_CallFunction(((Record *)device)->fields[COPY], "NN", view_of(to), view_of(from));
   Py_XDECREF(answer);
   return answer != NULL;
 }
@@ -36,7 +36,7 @@ static PyObject *launch_in_python(const Device *device, int kernel,
     if (!view || PyList_SetItem(views, i, view) != 0)
       Py_CLEAR(views);
   }
-  return views ? PyObject_CallFunction(device->fields[LAUNCH], "iN", kernel, views) : NULL;
+  return views ? PyObject_CallFunction(device->record.fields[LAUNCH], "iN", kernel, views) : NULL;
 }
 
 // All that a launcher's choices depend on.
@@ -56,8 +56,8 @@ static PyObject *key_of(int kernel, const NpuTensor *const *arguments, int count
 
 static bool follow_recipe(const Device *device, PyObject *recipe, const NpuTensor *const *arguments,
                           int count) {
-  PyObject *handle =
-      PyObject_CallFunctionObjArgs(device->fields[CURRENT_STREAM], device->fields[INDEX], NULL);
+  PyObject *handle = PyObject_CallFunctionObjArgs(device->record.fields[CURRENT_STREAM],
+                                                  device->record.fields[INDEX], NULL);
   if (!handle)
     return false;
   void *stream = PyLong_AsVoidPtr(handle);
@@ -82,10 +82,10 @@ static bool remember(Device *device, PyObject *key, PyObject *recipe) {
   if (!PyBytes_Check(recipe) || PyBytes_Size(recipe) < (Py_ssize_t)sizeof(CudaKernel))
     return true;
   if (!device->context)
-    device->context = cuda_context((int)PyLong_AsLong(device->fields[INDEX]));
-  if (PyDict_Size(device->fields[RECIPES]) >= MOST_RECIPES)
-    PyDict_Clear(device->fields[RECIPES]);
-  return !device->context || PyDict_SetItem(device->fields[RECIPES], key, recipe) == 0;
+    device->context = cuda_context((int)PyLong_AsLong(device->record.fields[INDEX]));
+  if (PyDict_Size(device->record.fields[RECIPES]) >= MOST_RECIPES)
+    PyDict_Clear(device->record.fields[RECIPES]);
+  return !device->context || PyDict_SetItem(device->record.fields[RECIPES], key, recipe) == 0;
 }
 
 bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments, int count) {
@@ -93,7 +93,7 @@ bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments
   PyObject *key = key_of(kernel, arguments, count);
   if (!key)
     return false;
-  PyObject *recipe = Py_XNewRef(PyDict_GetItem(device->fields[RECIPES], key));
+  PyObject *recipe = Py_XNewRef(PyDict_GetItem(device->record.fields[RECIPES], key));
   bool ok = recipe ? follow_recipe(device, recipe, arguments, count)
                    : (recipe = launch_in_python(device, kernel, arguments, count)) &&
                          remember(device, key, recipe);
@@ -103,38 +103,20 @@ bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments
 }
 
 static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  PyObject *fields[FIELDS];
+  PyObject *fields[RECORD_FIELDS] = {0};
   (void)keywords;
   if (!PyArg_ParseTuple(arguments, "OOOO!", &fields[LAUNCH], &fields[COPY], &fields[CURRENT_STREAM],
                         &PyLong_Type, &fields[INDEX]) ||
       !(fields[RECIPES] = PyDict_New()))
     return NULL;
-  Device *device = (Device *)PyType_GenericAlloc(type, 0);
-  for (int i = 0; device && i < FIELDS; i++)
-    device->fields[i] = Py_NewRef(fields[i]);
+  PyObject *device = record_new(type, fields);
   Py_DECREF(fields[RECIPES]);
-  return (PyObject *)device;
-}
-
-static int device_traverse(PyObject *self, visitproc visit, void *arg) {
-  for (int i = 0; i < FIELDS; i++)
-    Py_VISIT(((Device *)self)->fields[i]);
-  Py_VISIT(Py_TYPE(self));
-  return 0;
-}
-
-static void device_dealloc(PyObject *self) {
-  PyTypeObject *type = Py_TYPE(self);
-  PyObject_GC_UnTrack(self);
-  for (int i = 0; i < FIELDS; i++)
-    Py_XDECREF(((Device *)self)->fields[i]);
-  PyObject_GC_Del(self);
-  Py_DECREF((PyObject *)type);
+  return device;
 }
 
 static PyType_Slot SLOTS[] = {{Py_tp_new, (void *)device_new},
-                              {Py_tp_dealloc, (void *)device_dealloc},
-                              {Py_tp_traverse, (void *)device_traverse},
+                              {Py_tp_dealloc, (void *)record_dealloc},
+                              {Py_tp_traverse, (void *)record_traverse},
                               {0}};
 PyType_Spec DEVICE_SPEC = {"npu_mlir._C.Device", sizeof(Device), 0,
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, SLOTS};

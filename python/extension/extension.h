@@ -17,6 +17,17 @@ typedef struct {
   PyObject *messages;
 } Program;
 
+enum { RECORD_FIELDS = 8 };
+
+typedef struct {
+  PyObject_HEAD PyObject *fields[RECORD_FIELDS]; // NULL where a type has fewer.
+} Record;
+
+// Takes a new reference to each field.
+PyObject *record_new(PyTypeObject *type, PyObject *const fields[RECORD_FIELDS]);
+int record_traverse(PyObject *self, visitproc visit, void *arg);
+void record_dealloc(PyObject *self);
+
 extern PyType_Spec CALL_SPEC, DEVICE_SPEC;
 extern PyTypeObject *ProgramType, *DeviceType;
 
