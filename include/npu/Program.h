@@ -86,6 +86,18 @@ typedef enum {
 NPU_API char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission,
                            char **messages);
 
+enum { NPU_MAX_TARGET_NAME = 64 };
+
+typedef struct {
+  char name[NPU_MAX_TARGET_NAME + 1];
+  int elementTypeCount;
+  const char *elementTypes[NPU_NO_TYPE]; // As MLIR spells them.
+} NpuTarget;
+
+// Reads a built-in target, a YAML file, or for NULL the default. Returns the whole profile, as the
+// text of a module's `npu.target` attribute; NULL after an error.
+NPU_API char *npuReadTarget(const char *request, NpuTarget *facts, char **messages);
+
 typedef struct {
   int64_t kernelsCompiled, kernelsLoaded; // By LLVM, and from the disk cache.
   int64_t allocations, peakBytes;         // By the CPU's allocator, since the last call.

@@ -87,7 +87,7 @@ static PyObject *translate(PyObject *self, PyObject *arguments) {
   Py_ssize_t length;
   int emission;
   (void)self;
-  if (!PyArg_ParseTuple(arguments, "s#zi", &source.data, &length, &source.target, &emission))
+  if (!PyArg_ParseTuple(arguments, "s#i", &source.data, &length, &emission))
     return NULL;
   source.length = (size_t)length;
   char *messages;
@@ -96,6 +96,25 @@ static PyObject *translate(PyObject *self, PyObject *arguments) {
   PyEval_RestoreThread(thread);
   return text ? Py_BuildValue("NN", take_text(text), take_text(messages))
               : raise_messages(CompileError, messages);
+}
+
+static PyObject *read_target(PyObject *self, PyObject *arguments) {
+  const char *request;
+  (void)self;
+  if (!PyArg_ParseTuple(arguments, "z", &request))
+    return NULL;
+  NpuTarget target;
+  char *messages, *profile = npuReadTarget(request, &target, &messages);
+  if (!profile)
+    return raise_messages(CompileError, messages);
+  free(messages);
+  PyObject *types = PyList_New(target.elementTypeCount);
+  for (int i = 0; types && i < target.elementTypeCount; i++) {
+    PyObject *name = PyUnicode_FromString(target.elementTypes[i]);
+    if (!name || PyList_SetItem(types, i, name) != 0)
+      Py_CLEAR(types);
+  }
+  return Py_BuildValue("sNN", target.name, types, take_text(profile));
 }
 
 static PyObject *graph_ops(PyObject *self, PyObject *unused) {
@@ -132,6 +151,7 @@ static PyType_Spec PROGRAM_SPEC = {"npu_mlir._C.Program", sizeof(Program), 0, Py
                                    PROGRAM_SLOTS};
 
 static PyMethodDef FUNCTIONS[] = {{"translate", translate, METH_VARARGS, NULL},
+                                  {"read_target", read_target, METH_VARARGS, NULL},
                                   {"graph_ops", graph_ops, METH_NOARGS, NULL},
                                   {"statistics", statistics, METH_NOARGS, NULL},
                                   {NULL}};
@@ -145,7 +165,10 @@ PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python
   if (module && (PyModule_AddObjectRef(module, "Call", call_type) ||
                  PyModule_AddObjectRef(module, "Program", (PyObject *)ProgramType) ||
                  PyModule_AddObjectRef(module, "Device", (PyObject *)DeviceType) ||
-                 PyModule_AddObjectRef(module, "CompileError", CompileError)))
+                 PyModule_AddObjectRef(module, "CompileError", CompileError) ||
+                 PyModule_AddIntConstant(module, "MAX_RANK", NPU_MAX_RANK) ||
+                 PyModule_AddIntConstant(module, "EMIT_REPORT", NPU_EMIT_REPORT) ||
+                 PyModule_AddIntConstant(module, "EMIT_TRITON", NPU_EMIT_TRITON)))
     Py_CLEAR(module);
   Py_XDECREF(call_type);
   return module;

@@ -70,7 +70,7 @@ def _compile_with_autograd(
 def compile_graph(
     module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
 ) -> Compiled:
-    _devices.profile(target)  # A wrong target is the user's to mend, whatever the graph holds.
+    _devices.read_target(target)  # A wrong one is the user's to mend, whatever the graph holds.
     compiler = _compile_with_autograd if _trace.needs_autograd(module) else _compile_directly
     return compiler(module, inputs, target, listener)
 

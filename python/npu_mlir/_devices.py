@@ -2,18 +2,17 @@
 
 import functools
 import math
-import re
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
 from npu_mlir import _C, _pool, _triton
 from npu_mlir._function import TYPE_NAMES
-from npu_mlir._mlir import Unsupported, shape_of
-from npu_mlir._segment import Segment, hint, module
+from npu_mlir._mlir import Unsupported, module, shape_of
+from npu_mlir._segment import Segment, hint
 
 DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
 
@@ -34,41 +33,36 @@ def check(device: torch.device) -> None:
         raise Unsupported(f"kernels cannot run on {device.type}")
 
 
-@functools.lru_cache(maxsize=1024)
-def _program(source: str, target: str | None, _target_file: bytes) -> _C.Program:
-    return _C.Program(source, None, None, target)
+class Target(NamedTuple):
+    name: str
+    element_types: list[str]
+    attribute: str
 
 
-def _contents(target: str | None) -> bytes:
-    """A target file may change between compilations."""
-    try:
-        with open(target or "", "rb") as file:
-            return file.read(1 << 17)
-    except OSError:
-        return b""
+_targets: dict[str | None, Target] = {}
 
 
-@functools.lru_cache(maxsize=64)
-def _profile(target: str | None, _target_file: bytes) -> tuple[str, list[str]]:
-    recorded, _ = _C.translate("", target, 0)
-    types = re.findall(r"element_types = \[(.*?)\]", recorded)[0]
-    return re.findall(r'name = "(.*?)"', recorded)[0], re.findall(r"\w+", types)
+def read_target(request: str | None) -> Target:
+    """Reads it afresh, since a file may change. Raises CompileError if there is no such target."""
+    _targets[request] = Target(*_C.read_target(request))
+    return _targets[request]
+
+
+def last_read(request: str | None) -> Target:
+    return _targets.get(request) or read_target(request)
 
 
 def profile(target: str | None) -> tuple[str, list[str]]:
-    """The target's name and element types. Raises CompileError if there is no such target."""
-    return _profile(target, _contents(target))
-
-
-def compile_program(source: str, target: str | None) -> _C.Program:
-    return _program(source, target, _contents(target))
+    """The target's name and element types."""
+    return last_read(target)[:2]
 
 
 @functools.lru_cache(maxsize=1024)
-def _driver(
-    source: str, target: str | None, _target_file: bytes, device: torch.device
-) -> _C.Device:
-    return _triton.driver(source, target, device)
+def _program(source: str) -> _C.Program:
+    return _C.Program(source, None, None, None)
+
+
+_driver = functools.lru_cache(maxsize=1024)(_triton.driver)
 
 
 def _may_be_large(outputs: Sequence[Node]) -> bool:
@@ -80,25 +74,28 @@ def _may_be_large(outputs: Sequence[Node]) -> bool:
     )
 
 
+def _program_for(source: str, outputs: Sequence[Node]) -> _C.Program:
+    program = _program(source)
+    _, results, needs_stock_lowering = program.signature()
+    if needs_stock_lowering:
+        raise _C.CompileError("its host code would need stock lowering")
+    dtypes = [DTYPES[kind] for kind, _, _ in results]
+    if dtypes != [node.meta["val"].dtype for node in outputs]:
+        raise _C.CompileError(f"its results would be {dtypes}")
+    return program
+
+
 def compile_segment(
     segment: Segment, outputs: Sequence[Node], target: str | None
 ) -> Callable[..., Any]:
-    in_pytorch = segment.in_pytorch(outputs)
-    device = segment.device
+    in_pytorch, device = segment.in_pytorch(outputs), segment.device
     allocate = on_host = _pool.allocate if _may_be_large(outputs) else _pool.allocate_fresh
-    driver = []
+    if _runs_triton(device):
+        target, allocate = target or _triton.target_of(device), _triton.allocator(device)
     try:
-        source = module(segment.function("main", outputs))
-        if _runs_triton(device):
-            target = target or _triton.target_of(device)
-            allocate = _triton.allocator(device)
-            driver = [_driver(source, target, _contents(target), device)]
-        program = compile_program(source, target)
-        if program.signature()[2]:
-            raise _C.CompileError("its host code would need stock lowering")
-        results = [DTYPES[kind] for kind, _, _ in program.signature()[1]]
-        if results != [node.meta["val"].dtype for node in outputs]:
-            raise _C.CompileError(f"its results would be {results}")
+        source = module(segment.function("main", outputs), last_read(target).attribute)
+        program = _program_for(source, outputs)
+        driver = [_driver(source, device)] if _runs_triton(device) else []
     except _C.CompileError as error:
         warnings.warn(f"npu_mlir leaves {segment.op_count} ops to PyTorch: {error}", stacklevel=2)
 

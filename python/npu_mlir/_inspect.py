@@ -11,11 +11,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from npu_mlir import _C, _devices
 from npu_mlir._backend import compile_graph
-from npu_mlir._mlir import ELEMENT_TYPES, quoted
+from npu_mlir._mlir import ELEMENT_TYPES, module, quoted
 from npu_mlir._partition import Listener
-from npu_mlir._segment import Segment, module
+from npu_mlir._segment import Segment
 
-EMIT_REPORT = 1
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -41,17 +40,15 @@ class _Recorder(Listener):
     def compiled(self, segment: Segment, outputs: list[Node]) -> None:
         self.segments.append((segment, outputs))
 
-    def module(self) -> str:
+    def functions(self) -> str:
         names = (
             ["main"]
             if len(self.segments) == 1
             else [f"segment_{i}" for i in range(len(self.segments))]
         )
-        return module(
-            "".join(
-                segment.function(name, outputs)
-                for name, (segment, outputs) in zip(names, self.segments, strict=True)
-            )
+        return "".join(
+            segment.function(name, outputs)
+            for name, (segment, outputs) in zip(names, self.segments, strict=True)
         )
 
 
@@ -76,7 +73,7 @@ def export(fn: Callable[..., Any], args: Any, kwargs: Any) -> str:
     recorder = _record(fn, args, kwargs, None)
     names = sorted({str(node.target) for node, _ in recorder.left})
     note = f"// PyTorch runs these between the functions: {', '.join(names)}\n" if names else ""
-    return note + recorder.module()
+    return note + module(recorder.functions())
 
 
 def _lacking_types(node: Node, element_types: list[str]) -> list[str]:
@@ -95,8 +92,8 @@ def _section(title: str, lines: list[str]) -> str:
 
 def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) -> str:
     recorder = _record(fn, args, kwargs, target)
-    name, element_types = _devices.profile(target)
-    report, messages = _C.translate(recorder.module(), target, EMIT_REPORT)
+    name, element_types, attribute = _devices.read_target(target)
+    report, messages = _C.translate(module(recorder.functions(), attribute), _C.EMIT_REPORT)
     report, messages = (re.sub(r"(:\d+):1\b", r"\1", text) for text in (report, messages))
     scalars = re.findall(r"^  host scalar at (.*)$", report, re.MULTILINE)
     kernels = re.sub(r"^  host scalar at .*\n?", "", report, flags=re.MULTILINE).splitlines()

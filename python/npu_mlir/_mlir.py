@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
+from npu_mlir import _C
+
 ELEMENT_TYPES = {
     torch.bool: "i1",
     torch.int8: "i8",
@@ -18,7 +20,7 @@ ELEMENT_TYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
-MAX_RANK = 16
+MAX_RANK = _C.MAX_RANK
 
 Shape = tuple[int | None, ...]
 Number = bool | int | float
@@ -66,6 +68,16 @@ def element_of(dtype: torch.dtype) -> str:
 def quoted(text: str) -> str:
     plain = lambda byte: 32 <= byte < 127 and byte not in b'"\\'
     return '"' + "".join(chr(b) if plain(b) else f"\\{b:02X}" for b in text.encode()) + '"'
+
+
+def module(functions: str, target: str = "") -> str:
+    """`target` is the text of a profile."""
+    default = ELEMENT_TYPES[torch.get_default_dtype()]
+    attributes = [f"npu.default_dtype = {default}"] * (default != "f32")
+    attributes += [f"npu.target = {target}"] * bool(target)
+    if not attributes:
+        return functions
+    return f"module attributes {{{', '.join(attributes)}}} {{\n{functions}}}\n"
 
 
 class Body:

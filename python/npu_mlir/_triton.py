@@ -19,7 +19,6 @@ from npu_mlir._function import TYPE_NAMES
 if TYPE_CHECKING:
     from npu_mlir._C import _View
 
-EMIT_TRITON = 3  # An NpuEmission.
 # By the start of torch.npu.get_device_name(). A3 parts have the vector cores of a 910B.
 ASCEND_TARGETS = {
     "Ascend910B1": "ascend910b1",
@@ -131,8 +130,8 @@ def _parameter_count(kernel: Any) -> int:
     return declared[1].count(".param ") if declared else -1
 
 
-def driver(source: str, target: str | None, device: torch.device) -> _C.Device:
-    launchers = _import(_C.translate(source, target, EMIT_TRITON)[0]).LAUNCHERS
+def driver(source: str, device: torch.device) -> _C.Device:
+    launchers = _import(_C.translate(source, _C.EMIT_TRITON)[0]).LAUNCHERS
     is_cuda = device.type == "cuda"
 
     def launch(kernel: int, views: list["_View"]) -> bytes | None:
