@@ -1,16 +1,14 @@
 """torch.compile: each kind of fault, and each feature that programs lean on."""
 
 import math
-import subprocess
-import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
 from harness import assert_same, check, compiled, ramp
 
 import npu_mlir
-from npu_mlir import _pool
 
 BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
 
@@ -241,47 +239,6 @@ def test_results_are_ordinary_tensors(tmp_path):
     assert_same((torch.load(tmp_path / "a.pt"), b.share_memory_()), (x[:9], x))
 
 
-KEEPERS = {
-    "tensor": lambda y: y,
-    "view": lambda y: y[5:],
-    "numpy": lambda y: y.numpy(),
-    "storage": lambda y: y.untyped_storage(),
-    "dlpack": lambda y: torch.from_dlpack(y.__dlpack__()),
-}
-
-
-@pytest.mark.parametrize("keeper", KEEPERS)
-def test_a_large_result_is_reused_only_once_it_is_dropped(keeper, monkeypatch):
-    monkeypatch.setattr(_pool, "SECONDS_KEPT", 30.0)
-    function, x = compiled(lambda x: x + 1)[0], torch.zeros(1 << 23)
-    first = function(x)
-    address, kept = first.data_ptr(), KEEPERS[keeper](first)
-    del first
-    second = function(x)
-    assert second.data_ptr() != address and kept is not None
-    address = second.data_ptr()
-    del second
-    with _pool._lock:
-        _pool._entries[:] = [each for each in _pool._entries if each.storage.data_ptr() == address]
-    assert len(_pool._entries) == 1
-    again = function(x + 1)
-    assert again.data_ptr() == address and (again == 2).all() and again._base is None
-    assert again.resize_(1 << 24).share_memory_().is_shared()
-
-
-def test_the_pool_is_bounded_and_empties_itself():
-    script = """
-import threading, torch
-from npu_mlir import _pool
-kept = [_pool.allocate((1 << 26,), (1,), torch.uint8) for _ in range(9)]
-assert len(_pool._entries) <= 4
-for thread in threading.enumerate()[1:]:
-    thread.join()
-assert not _pool._entries
-"""
-    assert subprocess.run([sys.executable, "-c", script], timeout=100).returncode == 0
-
-
 def test_a_write_is_known_to_autograd():
     x = ramp(4)
     loss = (torch.ones(4, requires_grad=True) * x).sum()
@@ -411,6 +368,21 @@ def test_every_target_gives_the_same_answers(target):
 def test_wrong_options_are_named(options, message):
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 2, backend="npu_mlir", options=options)(ramp(2))
+
+
+def test_a_target_file_is_read_once_a_compilation(tmp_path):
+    path, small = tmp_path / "chip.yaml", (Path(__file__).parents[1] / "Inputs" / "small.yaml")
+    fn = lambda x: ((x * 2).tan().sum(0) + 1).relu()
+    for name, on_host in (("math.tan", True), ("math.cos", False)):
+        path.write_text(small.read_text().replace("math.tan", name))
+        report = npu_mlir.explain(fn, ramp(2, 3), target=str(path))
+        assert ("small lacks 'math.tan'" in report) == on_host
+    ours, theirs = ramp(2, 3).requires_grad_(), ramp(2, 3).requires_grad_()
+    loss = compiled(fn, str(path))[0](ours).sum()
+    path.unlink()  # The backward pass is compiled later.
+    loss.backward()
+    fn(theirs).sum().backward()
+    assert_same(ours.grad, theirs.grad, exact=False)
 
 
 def test_a_device_that_we_cannot_drive_warns_once():

@@ -1,0 +1,47 @@
+"""The package's life in a process: forks, long runs and older CPUs."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from processes import RUN_SCALE, python
+
+
+def test_a_forked_child_runs_kernels(tmp_path):
+    child = (
+        "import os\nif not os.fork(): os._exit(int(scale(x, 3.0).mean()))\nprint(os.wait()[1] >> 8)"
+    )
+    assert python(RUN_SCALE + child, tmp_path) == "3"
+
+
+def test_memory_stays_flat_over_many_calls(tmp_path):
+    calls = """
+import resource
+def peak_after(count):
+    for k in range(count):
+        scale(x[: k % 997], 2.0)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before = peak_after(2000)
+print(peak_after(100000) - before)
+"""
+    assert int(python(RUN_SCALE + calls, tmp_path)) < 1024
+
+
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
+def test_older_cpus_give_the_same_values(level):
+    selection = "every_half or casts or (math and (exp or tanh or erf or sin))"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        str(Path(__file__).with_name("test_values.py")),
+        "-k",
+        selection,
+    ]
+    done = subprocess.run(
+        command, env={**os.environ, "NPU_MLIR_CPU": level}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:]
