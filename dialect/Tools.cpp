@@ -1,6 +1,8 @@
-// The parts of whole programs that MLIR offers only in C++: registries, parsing and two mains.
+// The parts of whole programs that MLIR offers only in C++: registries, parsing, a JIT engine
+// and two mains.
 #include "Dialect.h"
 
+#include "mlir/CAPI/ExecutionEngine.h"
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Registration.h"
 #include "mlir/CAPI/Support.h"
@@ -63,6 +65,19 @@ MlirModule glue_parse(MlirContext context, MlirStringRef source, const char *nam
   sources->AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBufferCopy(withoutByteOrderMark(unwrap(source)), name), SMLoc());
   return wrap(parseSourceFile<ModuleOp>(sources, ParserConfig(unwrap(context))).release());
+}
+
+MlirExecutionEngine glue_create_unoptimised_engine(MlirModule module) {
+  auto host = llvm::expectedToOptional(llvm::orc::JITTargetMachineBuilder::detectHost());
+  if (!host)
+    return {nullptr};
+  host->setCodeGenOptLevel(llvm::CodeGenOptLevel::None).setRelocationModel(llvm::Reloc::PIC_);
+  auto machine = llvm::expectedToOptional(host->createTargetMachine());
+  if (!machine)
+    return {nullptr};
+  auto engine =
+      llvm::expectedToOptional(ExecutionEngine::create(unwrap(module), {}, std::move(*machine)));
+  return wrap(engine ? engine->release() : nullptr);
 }
 
 static int report(const std::string &error) {

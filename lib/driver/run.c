@@ -22,7 +22,11 @@ static const char USAGE[] =
     "  --reference FILE  check against this program instead of FILE itself\n"
     "  --benchmark       print the time of a call instead of the results\n"
     "  --peers           with --benchmark, also time stock MLIR and a plain copy\n"
-    "  -o FILE           write the results there\n";
+    "  -o FILE           write the results there\n"
+    "\n"
+    "usage: npu-run --batch FILE\n"
+    "Does many runs in one process, and stops at the first that fails. Each line of FILE holds the\n"
+    "arguments of one run, with tabs between them.\n";
 
 typedef struct {
   Arena arena;
@@ -145,10 +149,9 @@ static void report_crash(int number) {
   _exit(write(STDERR_FILENO, message, sizeof message - 1) < 0 ? 2 : 1);
 }
 
-int npuRunMain(int argc, char **argv) {
+static bool run_once(int argc, char **argv) {
   Run run = {.output_path = "-"};
-  signal(SIGSEGV, report_crash);
-  signal(SIGFPE, report_crash);
+  optind = 0; // Makes getopt start afresh.
   bool ok = read_options(&run, argc, argv) && perform(&run);
   release_tensors(run.arguments);
   release_tensors(run.stock_arguments);
@@ -158,5 +161,29 @@ int npuRunMain(int argc, char **argv) {
   npuProgramDestroy(run.stock);
   npuProgramDestroy(run.peer);
   arena_free(&run.arena);
-  return !ok;
+  return ok;
+}
+
+static bool run_batch(char *tool, const char *path) {
+  Arena arena = {0};
+  NpuSource batch = {0};
+  bool ok = read_source(&arena, path, &batch);
+  char *rest = (char *)batch.data;
+  for (int number = 1; ok && rest; number++) {
+    VEC(char *) words = {0};
+    PUSH(&arena, words, tool);
+    for (char *line = strsep(&rest, "\n"); line && *line;)
+      PUSH(&arena, words, strsep(&line, "\t"));
+    ok = words.count == 1 || run_once(words.count, words.items) ||
+         complain("the run on line %d of '%s' failed", number, batch.name);
+  }
+  arena_free(&arena);
+  return ok;
+}
+
+int npuRunMain(int argc, char **argv) {
+  signal(SIGSEGV, report_crash);
+  signal(SIGFPE, report_crash);
+  bool is_batch = argc == 3 && strcmp(argv[1], "--batch") == 0;
+  return !(is_batch ? run_batch(argv[0], argv[2]) : run_once(argc, argv));
 }

@@ -126,10 +126,16 @@ static bool fuse_once(Job *job, void *changed) {
   return true;
 }
 
+bool fuse_loops(MlirOperation root, const Target *target, bool *any_changed) {
+  bool ok = expose_pointwise_work(root, target);
+  *any_changed = false;
+  for (bool changed = true; ok && changed; *any_changed |= changed)
+    ok = job_run(root, target, fuse_once, &changed);
+  return ok;
+}
+
 bool run_fuse_pointwise(MlirOperation root, const char *request) {
   Target target;
-  bool ok = target_select(root, request, &target) && expose_pointwise_work(root, &target);
-  for (bool changed = true; ok && changed;)
-    ok = job_run(root, &target, fuse_once, &changed);
-  return ok;
+  bool changed;
+  return target_select(root, request, &target) && fuse_loops(root, &target, &changed);
 }

@@ -28,6 +28,9 @@ typedef struct {
   bool changed;
 } Fusion;
 
+// The pass itself, which also says whether it changed anything.
+bool fuse_loops(MlirOperation root, const Target *target, bool *any_changed);
+
 // The live member whose output `value` is a view of, and that output's number; or NULL.
 Member *fusion_producer(const Fusion *fusion, MlirValue value, int *output);
 // Whether the input is the producer's output, element for element, in the order of memory.

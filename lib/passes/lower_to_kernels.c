@@ -7,6 +7,7 @@
 #include "analysis/fit.h"
 #include "passes/assemble.h"
 #include "passes/destinations.h"
+#include "passes/fusion.h"
 #include "passes/passes.h"
 #include "passes/split.h"
 
@@ -40,8 +41,10 @@ static void replace_with_allocations(Job *job, const Loop *loop) {
   job_give_results(job, loop, results);
 }
 
-// Drops what is empty, splits what is too large, and turns odd indexing into views.
-static void prepare(Job *job, bool *changed) {
+// Drops what is empty, splits what is too large, and turns odd indexing into views. Returns whether
+// it changed anything.
+static bool prepare(Job *job) {
+  bool changed = false;
   for (int i = job->steps.count; i-- > 0;) {
     const Loop *loop = job->steps.items[i].loop;
     if (!loop || !(result_count(loop->op) || is_empty(loop)))
@@ -59,8 +62,9 @@ static void prepare(Job *job, bool *changed) {
       job_replace(job, loop);
     else
       continue;
-    *changed = true;
+    changed = true;
   }
+  return changed;
 }
 
 // The operands of a launch are the inputs that are not also destinations, then the destinations.
@@ -201,17 +205,21 @@ static void use_launch(Job *job, const Loop *loop, MlirOperation launch) {
   job_give_results(job, loop, results);
 }
 
-static bool lower(Job *job, void *prepared) {
-  bool changed = false;
-  if (!*(bool *)prepared)
-    prepare(job, &changed);
-  *(bool *)prepared = changed;
-  if (changed)
+typedef struct {
+  bool was_prepared; // The last sweep only rewrote loops, so they must be read again.
+  bool leaves_loops;
+} Progress;
+
+static bool lower(Job *job, void *state) {
+  Progress *progress = state;
+  progress->was_prepared = !progress->was_prepared && prepare(job);
+  if (progress->was_prepared)
     return true;
   choose_destinations(job);
   Lowerer lowerer = {.job = job};
   MlirOperation *launches = NEW(&job->arena, MlirOperation, job->steps.count);
   FOR_EACH (step, job->steps) {
+    progress->leaves_loops |= step->loop && step->loop->on_host;
     if (becomes_kernel(job, step->loop))
       launches[job_index(job, step)] = build_launch(&lowerer, step->loop);
     else if (step->obstacle || (step->loop && !step->loop->on_host))
@@ -226,11 +234,19 @@ static bool lower(Job *job, void *prepared) {
   return true;
 }
 
+// Lowering removes stores, reads of sizes and empty loops, which may have kept host loops apart.
+static bool finish_host_code(MlirOperation module, const Target *target, bool has_loops) {
+  bool ok = run_concretize_allocs(module, "");
+  for (bool fuses = has_loops; ok && fuses;)
+    ok = fuse_loops(module, target, &fuses) && (!fuses || run_concretize_allocs(module, ""));
+  return ok;
+}
+
 bool run_lower_to_kernels(MlirOperation module, const char *request) {
   Target target;
-  bool prepared = false;
+  Progress progress = {0};
   return target_select(module, request, &target) && expose_pointwise_work(module, &target) &&
-         job_run(module, &target, lower, &prepared) &&
-         (!prepared || job_run(module, &target, lower, &prepared)) &&
-         run_concretize_allocs(module, "");
+         job_run(module, &target, lower, &progress) &&
+         (!progress.was_prepared || job_run(module, &target, lower, &progress)) &&
+         finish_host_code(module, &target, progress.leaves_loops);
 }

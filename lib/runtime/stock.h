@@ -34,6 +34,7 @@ void stock_destroy(StockProgram *program);
 void stock_register_callbacks(MlirExecutionEngine engine);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bool takes_loops);
+void keep_values(MlirOperation module);
 
 bool stock_run(const StockProgram *program, const NpuSignature *signature,
                const NpuTensor *arguments, NpuTensor *results, char **message);

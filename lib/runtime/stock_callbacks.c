@@ -108,19 +108,6 @@ static MlirWalkResult collect(MlirOperation op, void *data) {
   return MlirWalkResultAdvance;
 }
 
-static void declare(MlirOperation module, const char *name) {
-  Builder builder = builder_at_end(first_block(module), location_of(module));
-  MlirType words[] = {mlirIndexTypeGet(builder.context), mlirIndexTypeGet(builder.context)};
-  MlirBlock placeholder = mlirBlockCreate(0, NULL, NULL);
-  BUILD(&builder, "func.func", .body = placeholder,
-        .attributes = {{"sym_name", string_attribute(builder.context, name)},
-                       {"sym_visibility", string_attribute(builder.context, "private")},
-                       {"function_type",
-                        mlirTypeAttrGet(mlirFunctionTypeGet(builder.context, 2, words, 0, NULL))}});
-  mlirBlockDetach(placeholder); // A declaration has a region with no block.
-  mlirBlockDestroy(placeholder);
-}
-
 static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
   LoopReader reader = {.sizes = &rewriter->sizes};
   bool launches = op_is(op, "npu.launch");
@@ -151,8 +138,10 @@ bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bo
       PUSH(&rewriter.scratch, rewriter.obsolete, op);
   FOR_EACH (op, rewriter.obsolete)
     mlirOperationDestroy(*op);
-  declare(module, LAUNCH_CALLBACK);
-  declare(module, CHECK_CALLBACK);
+  MlirContext context = mlirOperationGetContext(module);
+  MlirType words[] = {mlirIndexTypeGet(context), mlirIndexTypeGet(context)};
+  declare_function(module, LAUNCH_CALLBACK, mlirFunctionTypeGet(context, 2, words, 0, NULL));
+  declare_function(module, CHECK_CALLBACK, mlirFunctionTypeGet(context, 2, words, 0, NULL));
   arena_free(&rewriter.scratch);
   return ok;
 }

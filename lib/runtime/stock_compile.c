@@ -3,6 +3,8 @@
 #include "runtime/jit.h"
 #include "runtime/session.h"
 
+#include <stdlib.h>
+
 #define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
 #define BUFFERIZE                                                                                  \
   "convert-elementwise-to-linalg,empty-tensor-to-alloc-tensor,"                                    \
@@ -68,28 +70,6 @@ static bool all_functions_defined(MlirOperation module) {
   return true;
 }
 
-// Upstream marks the casts around each half op as fit to fold away, and arith-expand would turn
-// minimum and maximum into comparisons, which take -0 and +0 to be equal.
-static MlirWalkResult keep_values(MlirOperation op, void *unused) {
-  (void)unused;
-  if (op_is(op, "arith.extf") || op_is(op, "arith.truncf"))
-    mlirOperationSetAttributeByName(
-        op, ref("fastmath"),
-        mlirAttributeParseGet(mlirOperationGetContext(op), ref("#arith.fastmath<none>")));
-  bool is_maximum = op_is(op, "arith.maximumf");
-  if ((is_maximum || op_is(op, "arith.minimumf")) &&
-      mlirTypeIsAFloat(mlirValueGetType(result(op, 0)))) {
-    Builder builder = builder_before(op);
-    mlirContextGetOrLoadDialect(builder.context, ref("llvm"));
-    mlirValueReplaceAllUsesOfWith(
-        result(op, 0), BUILD_VALUE(&builder, is_maximum ? "llvm.intr.maximum" : "llvm.intr.minimum",
-                                   OPERANDS(operand(op, 0), operand(op, 1)),
-                                   RESULT(mlirValueGetType(result(op, 0)))));
-    mlirOperationDestroy(op);
-  }
-  return MlirWalkResultAdvance;
-}
-
 static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function,
                   NpuLowering lowering) {
   Arena scratch = {0};
@@ -106,8 +86,14 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
        run_pipeline(module, TO_LOOPS);
   arena_free(&scratch);
   if (ok)
-    mlirOperationWalk(module, keep_values, NULL, MlirWalkPostOrder);
+    keep_values(module);
   return ok && run_pipeline(module, TO_LLVM);
+}
+
+// On small tensors, optimising takes far longer than running.
+static bool optimises(void) {
+  const char *setting = getenv("NPU_MLIR_OPTIMISE_HOST");
+  return !setting || strcmp(setting, "0") != 0;
 }
 
 StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function,
@@ -118,7 +104,8 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
   if (!lower(arena, program, mlirModuleGetOperation(module), function, lowering))
     return NULL;
   cpu_features();
-  program->engine = mlirExecutionEngineCreate(module, 3, 0, NULL, false, true);
+  program->engine = optimises() ? mlirExecutionEngineCreate(module, 3, 0, NULL, false, true)
+                                : glue_create_unoptimised_engine(module);
   if (program->engine.ptr) {
     stock_register_callbacks(program->engine);
     program->entry = (void (*)(void **))mlirExecutionEngineLookupPacked(

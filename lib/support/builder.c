@@ -74,3 +74,17 @@ void build_assert(Builder *builder, MlirValue condition, const char *message) {
   BUILD(builder, "cf.assert", OPERANDS(condition),
         .attributes = {{"msg", string_attribute(builder->context, message)}});
 }
+
+void declare_function(MlirOperation module, const char *name, MlirType type) {
+  FOR_OPS (op, first_block(module))
+    if (op_is(op, "func.func") && ref_is(symbol_name(op), name))
+      return;
+  Builder builder = builder_at_end(first_block(module), location_of(module));
+  MlirBlock placeholder = mlirBlockCreate(0, NULL, NULL);
+  BUILD(&builder, "func.func", .body = placeholder,
+        .attributes = {{"sym_name", string_attribute(builder.context, name)},
+                       {"sym_visibility", string_attribute(builder.context, "private")},
+                       {"function_type", mlirTypeAttrGet(type)}});
+  mlirBlockDetach(placeholder); // A declaration has a region with no block.
+  mlirBlockDestroy(placeholder);
+}

@@ -56,5 +56,7 @@ MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type);
 // Casts a tensor to a type that differs only in which sizes are known.
 MlirValue build_shape_cast(Builder *builder, MlirValue tensor, MlirType type);
 void build_assert(Builder *builder, MlirValue condition, const char *message);
+// Adds a private function with no body, unless the module has one of that name.
+void declare_function(MlirOperation module, const char *name, MlirType type);
 
 #endif

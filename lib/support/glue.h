@@ -3,6 +3,7 @@
 #define NPU_SUPPORT_GLUE_H
 
 #include "mlir-c/Diagnostics.h"
+#include "mlir-c/ExecutionEngine.h"
 #include "mlir-c/IR.h"
 
 #ifdef __cplusplus
@@ -50,6 +51,9 @@ void glue_register_upstream_passes(void);
 MlirContext glue_create_context(void);
 // Drops a byte-order mark, parses and verifies; diagnostics carry `name`.
 MlirModule glue_parse(MlirContext context, MlirStringRef source, const char *name);
+// The level that mlirExecutionEngineCreate takes does not reach LLVM's code generator. Null on
+// failure.
+MlirExecutionEngine glue_create_unoptimised_engine(MlirModule module);
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@ import math
 
 import pointwise
 from builder import SIGNLESS, Builder, listed, typed
-from program import Dim, Program, Shape, Statement, Value
+from program import FLOATS, Dim, Program, Shape, Statement, Value
 
 
 def runs_joining(rank: int, at: int) -> str:
@@ -221,5 +221,9 @@ def generate(seed: int) -> Program:
     (mutate if b.chance(0.2) else grow)(b, b.rng.choice([4, 8, 16, 30]))
     used = "".join(statement.text.split(" = ", 1)[-1] + " " for statement in b.statements)
     unused = [t for t in b.tensors if f"{t}," not in used and f"{t} " not in used]
-    b.program.results = unused[-6:] + [t for t in b.tensors if b.chance(0.08)]
+    results = unused[-6:] + [t for t in b.tensors if b.chance(0.08)]
+    # One math function loosens the check of every float result, so most programs have none.
+    if b.chance(0.15):
+        results = [pointwise.approximate(b, t) if t.dtype in FLOATS else t for t in results]
+    b.program.results = results
     return b.program.pruned()

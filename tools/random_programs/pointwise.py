@@ -1,4 +1,4 @@
-"""Random pointwise ops. All are exact, so that two lowerings must agree to the bit."""
+"""Random pointwise ops. All but `approximate` are exact, so two lowerings agree to the bit."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ NUMBERS = (*INTEGERS, "ui8", *FLOATS)
 # Name, arity, and the types of the first operand.
 GRAPH_OPS = [
     *((name, 2, DTYPES) for name in ("add", "mul", "maximum", "minimum", "lt", "eq", "div")),
-    *((name, 1, NUMBERS) for name in ("neg", "abs", "relu", "floor", "clone")),
+    *((name, 1, NUMBERS) for name in ("neg", "abs", "relu", "floor", "round", "sign", "clone")),
     *((name, 2, FLOATS) for name in ("sub", "remainder")),
     ("sqrt", 1, FLOATS),
 ]
+# Each is both a graph op and a math op.
+MATH_FUNCTIONS = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "rsqrt")
 FLOAT_OPS = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
 INTEGER_OPS = ("addi", "subi", "muli", "andi", "xori", "maxsi", "minui")
 
@@ -80,10 +82,22 @@ def where(b: Builder) -> None:
     graph(b, "where", [condition, first, other], promoted(first, other), first.shape)
 
 
+def clamps(source: str, to: str, is_signed: bool) -> list[tuple[str, str]]:
+    """The ops and bounds that bring a float into an integer's range.
+
+    Outside it, stock MLIR's cast gives poison.
+    """
+    limit = 2 ** min(bits_of(to) - 1 - is_signed, 15 if source == "f16" else 63)
+    return [("max", f"{-limit * is_signed}.0"), ("min", f"{limit}.0")]
+
+
 def convert(b: Builder) -> None:
-    """No float becomes an integer: out of range, stock MLIR's result is poison."""
-    source = b.tensor()
-    dtype = b.dtype(("i1", *FLOATS) if source.dtype in FLOATS else DTYPES)
+    source, dtype = b.tensor(), b.dtype()
+    if source.dtype in FLOATS and category(dtype) == 1:
+        for name, bound in clamps(source.dtype, dtype, dtype != "ui8"):
+            number = b.define(f"arith.constant {bound} : $T", "f64", kind="scalar")
+            source = graph(b, f"f{name}", [source, number], source.dtype, source.shape)
+            b.tensors.pop()  # Between 0 and -0, either may be picked.
     graph(b, "convert_element_type", [source], dtype, source.shape)
 
 
@@ -101,6 +115,17 @@ def arith_on_tensors(b: Builder) -> None:
     first = b.tensor(SIGNLESS)
     other = b.exactly(first.dtype, first.shape)
     b.keep(b.define(f"{binary_op(b, first.dtype)} {first}, {other} : $T", first.dtype, first.shape))
+
+
+def approximate(b: Builder, source: Value) -> Value:
+    """Only a last step, where the bound of one function is that of the result."""
+    name = b.rng.choice([*MATH_FUNCTIONS, "pow", "atan2"])
+    operands = [source] + [b.exactly(source.dtype, source.shape)] * (name not in MATH_FUNCTIONS)
+    if b.chance(0.5):
+        graph(b, name, operands, source.dtype, source.shape)
+        return b.tensors.pop()
+    text = f"math.{name.replace('pow', 'powf')} {', '.join(map(str, operands))} : $T"
+    return b.define(text, source.dtype, source.shape)
 
 
 def is_table(value: Value) -> bool:
@@ -129,6 +154,12 @@ class Body:
         if halves and "f32" not in (source, to):
             return self.cast(self.cast(value, "f32"), to)
         widens = bits_of(to) > bits_of(source)
+        if source in FLOATS and to in INTEGERS and self.b.chance(0.6):
+            is_signed = self.b.chance(0.7)
+            for name, bound in clamps(source, to, is_signed):
+                number = self.add(f"arith.constant {bound} : {source}", source)
+                value = self.add(f"arith.{name}numf {value}, {number} : {source}", source)
+            return self.add(f"arith.fpto{'us'[is_signed]}i {value} : {source} to {to}", to)
         if source in FLOATS and to not in FLOATS:
             other = self.b.scalar(source)
             return self.cast(self.add(f"arith.cmpf ult, {value}, {other} : {source}", "i1"), to)

@@ -95,9 +95,10 @@ class Program:
         body = "".join(f"  {statement.text}\n" for statement in self.statements)
         return f"func.func @main({arguments}) -> ({types}) {{\n{body}  return {returned}\n}}\n"
 
-    def inputs(self) -> list[str]:
-        """An argument's values follow from its name, so they survive shrinking."""
-        return [random_literal(random.Random(a.name + a.type), a) for a in self.arguments]
+    def flags(self) -> list[str]:
+        """The inputs, for npu-run. Each follows from its argument, so it survives shrinking."""
+        literals = [random_literal(random.Random(a.name + a.type), a) for a in self.arguments]
+        return [f"--input={literal}" for literal in literals]
 
     def pruned(self) -> "Program":
         needed = {result.name for result in self.results}
