@@ -112,5 +112,10 @@ MlirValue glue_reify_size(MlirValue result, int dim) {
 
 const void *glue_resource_data(MlirAttribute attribute) {
   auto resource = dyn_cast<DenseResourceElementsAttr>(unwrap(attribute));
-  return resource ? resource.getData().data() : nullptr;
+  if (!resource || !resource.getElementType().isIntOrFloat())
+    return nullptr;
+  // Upstream's verifier does not compare a blob's length with its type.
+  uint64_t bytes = llvm::divideCeil(resource.getElementType().getIntOrFloatBitWidth(), 8);
+  ArrayRef<char> data = resource.getData();
+  return data.size() == bytes * resource.getNumElements() ? data.data() : nullptr;
 }

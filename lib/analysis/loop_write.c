@@ -1,5 +1,6 @@
 #include "analysis/loop_write.h"
 
+#include "analysis/formula.h"
 #include "analysis/views.h"
 #include "mlir-c/AffineExpr.h"
 
@@ -35,6 +36,25 @@ MlirValue body_write(Builder *builder, const Body *body, int node, MlirValue *va
     if (needed[n] && !values[n].ptr)
       values[n] = write_node(&at, node_at(body, n), values);
   return values[node];
+}
+
+MlirValue build_formula(Builder *builder, const char *formula, const MlirValue *operands,
+                        int count) {
+  Arena arena = {0};
+  Body body = {.arena = &arena, .location = builder->location};
+  Term terms[MAX_FORMULA_OPERANDS];
+  for (int i = 0; i < count; i++) {
+    Bits bits = (Bits)i;
+    Opcode op = constant_bits(operands[i], &bits) ? OP_CONSTANT : OP_INPUT;
+    terms[i] = (Term){body_leaf(&body, op, type_of(operands[i]), bits), type_of(operands[i])};
+  }
+  int node = formula_apply(&body, formula, type_of(operands[0]), terms, count).node;
+  MlirValue *values = NEW(&arena, MlirValue, body.nodes.count);
+  for (int i = 0; i < count; i++)
+    values[terms[i].node] = operands[i];
+  MlirValue value = body_write(builder, &body, node, values);
+  arena_free(&arena);
+  return value;
 }
 
 // An operand's dimensions after an expand_shape and then a slice.

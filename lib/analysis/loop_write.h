@@ -17,4 +17,10 @@ MlirValue body_write(Builder *builder, const Body *body, int node, MlirValue *va
 // A bare scalar or a 0-D host tensor, as a signless scalar.
 MlirValue build_host_scalar(Builder *builder, MlirValue value);
 
+// Computes a formula of formula.h on signless scalars, in the type of the first.
+MlirValue build_formula(Builder *builder, const char *formula, const MlirValue *operands,
+                        int count);
+#define BUILD_FORMULA(builder, formula, ...)                                                       \
+  build_formula(builder, formula, (MlirValue[]){__VA_ARGS__}, COUNT(((MlirValue[]){__VA_ARGS__})))
+
 #endif

@@ -114,6 +114,14 @@ static MlirValue fill_scalar(Assembler *assembler, MlirValue value) {
                                                                                        : NO_VALUE;
 }
 
+// Fails in a context that lacks upstream's size models.
+static bool reify(Assembler *assembler, MlirValue tensor, int dim, Size *size) {
+  MlirValue value = glue_reify_size(tensor, dim);
+  if (value.ptr)
+    *size = size_of(&assembler->sizes, value, -1);
+  return value.ptr != NULL;
+}
+
 static MlirValue rewrite_pad(Assembler *assembler, MlirOperation op) {
   MlirValue source = operand(op, 0), padding = operand(mlirBlockGetTerminator(first_block(op)), 0);
   MlirValue scalar = fill_scalar(assembler, padding);
@@ -130,8 +138,8 @@ static MlirValue rewrite_pad(Assembler *assembler, MlirOperation op) {
     window.offsets[dim] = low;
     if (sizes[dim].constant != DYNAMIC)
       sizes[dim].constant += low + high;
-    else if (low + high)
-      sizes[dim] = size_of(&assembler->sizes, glue_reify_size(result(op, 0), dim), -1);
+    else if (low + high && !reify(assembler, result(op, 0), dim, &sizes[dim]))
+      return NO_VALUE;
   }
   return place_part(assembler, op, source, build_fill(assembler, scalar, rank_of(source), sizes),
                     &window);

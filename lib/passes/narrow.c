@@ -61,12 +61,11 @@ static int narrow_one(Narrower *narrower, int n, NpuType to) {
   Node node = *node_at(body, n);
   NpuType from = node_operand_type(body, &node);
   body->location = node.location;
-  if (node.op == OP_EXTF || node.op == OP_EXTSI || node.op == OP_EXTUI) {
-    bool is_unsigned = node.op == OP_EXTUI && from != NPU_BOOL;
-    if (to != NPU_BOOL)
-      return body_convert(body, node.operands[0],
-                          is_unsigned ? integer_type(TYPES[from].bits, true) : from, to);
-  }
+  if (node.op == OP_EXTF)
+    return body_convert(body, node.operands[0], from, to);
+  if (node.op == OP_EXTSI || node.op == OP_EXTUI)
+    return body_cast(body, TYPES[to].bits < TYPES[from].bits ? OP_TRUNCI : node.op,
+                     node.operands[0], to);
   if ((node.op == OP_SITOFP || node.op == OP_UITOFP) && TYPES[from].bits <= 32 && to == NPU_F32)
     return body_cast(body, node.op, node.operands[0], to);
   if (!commutes(narrower, &node, to))

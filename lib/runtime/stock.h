@@ -7,9 +7,9 @@
 #include "npu/Program.h"
 #include "runtime/cpu_launch.h"
 
-#define ENTRY_NAME "npu_entry"
-#define LAUNCH_CALLBACK "npu_runtime_launch"
-#define CHECK_CALLBACK "npu_runtime_check"
+#define ENTRY_NAME "npu.runtime.entry"
+#define LAUNCH_CALLBACK "npu.runtime.launch"
+#define CHECK_CALLBACK "npu.runtime.check"
 
 // A place where the compiled code calls back: a launch, or a check with its message.
 typedef struct {
@@ -30,11 +30,12 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
                             NpuLowering lowering);
 void stock_destroy(StockProgram *program);
 
-// For stock_compile: the callbacks, and the rewrites that call them.
-void stock_register_callbacks(MlirExecutionEngine engine);
+// The steps of stock_compile. With `takes_loops`, the CPU back end runs the host loops too.
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bool takes_loops);
+void define_values(MlirOperation module);
 void keep_values(MlirOperation module);
+void stock_register_callbacks(MlirExecutionEngine engine);
 
 bool stock_run(const StockProgram *program, const NpuSignature *signature,
                const NpuTensor *arguments, NpuTensor *results, char **message);

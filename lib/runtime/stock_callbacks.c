@@ -115,6 +115,8 @@ static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
     rewrite_assert(rewriter, op);
     return true;
   }
+  if (!enclosing(op, "func.func").ptr)
+    return fail(location_of(op), "cannot run pointwise work outside a func.func");
   const Loop *loop = launches      ? kernel_of_launch(&rewriter->kernels, op)
                      : takes_loops ? loop_read(&reader, op)
                                    : NULL;

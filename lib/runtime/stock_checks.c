@@ -3,18 +3,12 @@
 #include "runtime/stock.h"
 
 #include "analysis/loop_read.h"
+#include "analysis/loop_write.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
 
-static void require(Builder *builder, int predicate, MlirValue a, MlirValue b,
-                    const char *message) {
-  build_assert(
-      builder,
-      BUILD_VALUE(builder, "arith.cmpi", OPERANDS(a, b),
-                  RESULT(mlir_type(builder->context, NPU_BOOL)),
-                  .attributes = {{"predicate", i64_attribute(builder->context, predicate)}}),
-      message);
-}
+#define REQUIRE(builder, message, ...)                                                             \
+  build_assert(builder, BUILD_FORMULA(builder, __VA_ARGS__), message)
 
 static bool check_linalg_sizes(Sizes *sizes, MlirOperation op) {
   MlirAttribute maps = glue_first_destination(op) < 0 ? mlirAttributeGetNull()
@@ -35,25 +29,67 @@ static bool check_linalg_sizes(Sizes *sizes, MlirOperation op) {
   return true;
 }
 
-static void check_operands(Sizes *sizes, MlirOperation op) {
-  Builder builder = builder_before(op);
+static void check_divisor(MlirOperation op) {
   Opcode code = op_in(op, "arith.") ? opcode_named(ref(op_name(op))) : NO_OPCODE;
   bool divides = (code != NO_OPCODE && SCALAR_OPS[code].kind == KIND_DIVISION) ||
                  op_in(op, "arith.floordiv") || op_in(op, "arith.ceildiv");
-  Bits bits = 0;
-  if (divides && !is_shaped(operand(op, 1)) && type_of(operand(op, 1)) != NPU_NO_TYPE &&
-      (!constant_bits(operand(op, 1), &bits) || !bits))
-    require(&builder, CMPI_NE, operand(op, 1), build_constant(&builder, type_of(operand(op, 1)), 0),
-            DIVISION_BY_ZERO);
+  Builder builder = builder_before(op);
+  if (divides && !is_shaped(operand(op, 1)) && type_of(operand(op, 1)) != NPU_NO_TYPE)
+    REQUIRE(&builder, DIVISION_BY_ZERO, "a != 0", operand(op, 1));
+}
+
+static MlirValue build_size(Sizes *sizes, Builder *builder, MlirValue tensor, int dim) {
+  return size_value(sizes, builder, size_of(sizes, tensor, dim));
+}
+
+static void check_indices(Sizes *sizes, MlirOperation op) {
+  Builder builder = builder_before(op);
   int tensor = op_is(op, "tensor.extract") ? 0 : op_is(op, "tensor.insert") ? 1 : -1;
   for (int i = tensor + 1; tensor >= 0 && i < operand_count(op); i++)
-    require(&builder, CMPI_ULT, operand(op, i),
-            size_value(sizes, &builder, size_of(sizes, operand(op, tensor), i - tensor - 1)),
-            "index out of range");
-  for (int i = 0; (op_is(op, "npu.alloc") || op_is(op, "tensor.empty")) && i < operand_count(op);
-       i++)
-    require(&builder, CMPI_SGE, operand(op, i), build_index(&builder, 0),
-            "cannot allocate a tensor with a negative size");
+    REQUIRE(&builder, "index out of range", "a >= 0 & a < b", operand(op, i),
+            build_size(sizes, &builder, operand(op, tensor), i - tensor - 1));
+}
+
+// The verifier has checked what is static.
+static void check_slice(Sizes *sizes, MlirOperation op) {
+  static const char *const lists[] = {"static_offsets", "static_sizes", "static_strides"};
+  int tensor = op_is(op, "tensor.extract_slice") ? 0 : op_is(op, "tensor.insert_slice") ? 1 : -1;
+  if (tensor < 0 || (operand_count(op) == tensor + 1 &&
+                     mlirShapedTypeHasStaticShape(mlirValueGetType(operand(op, tensor)))))
+    return;
+  Builder builder = builder_before(op);
+  int next[COUNT(lists)] = {tensor + 1}; // The operand for each list's next `?` entry.
+  for (int i = 1; i < COUNT(lists); i++)
+    next[i] = next[i - 1] +
+              mlirDenseI32ArrayGetElement(attribute(op, "operandSegmentSizes"), tensor + i);
+  for (int dim = 0; dim < rank_of(operand(op, tensor)); dim++) {
+    MlirValue entries[COUNT(lists)];
+    for (int i = 0; i < COUNT(lists); i++) {
+      int64_t entry = mlirDenseI64ArrayGetElement(attribute(op, lists[i]), dim);
+      entries[i] = entry == DYNAMIC ? operand(op, next[i]++) : build_index(&builder, entry);
+    }
+    REQUIRE(&builder, "a slice is out of range",
+            "last = a + (b - 1) * c; b == 0 | b > 0 & min(a, last) >= 0 & max(a, last) < d",
+            entries[0], entries[1], entries[2],
+            build_size(sizes, &builder, operand(op, tensor), dim));
+  }
+}
+
+// Upstream's product of the sizes may wrap, so this one is in f64.
+static void check_allocation(MlirOperation op) {
+  if (!(op_is(op, "npu.alloc") || op_is(op, "tensor.empty")) || !operand_count(op))
+    return;
+  Builder builder = builder_before(op);
+  MlirValue tensor = result(op, 0);
+  double known = TYPES[type_of(tensor)].bytes;
+  for (int dim = 0; dim < rank_of(tensor); dim++)
+    known *= dim_of(tensor, dim) == DYNAMIC ? 1 : (double)dim_of(tensor, dim);
+  MlirValue bytes = build_constant(&builder, NPU_F64, bits_of_double(NPU_F64, known));
+  for (int i = 0; i < operand_count(op); i++) {
+    REQUIRE(&builder, "cannot allocate a tensor with a negative size", "a >= 0", operand(op, i));
+    bytes = BUILD_FORMULA(&builder, "a * to_f64(b)", bytes, operand(op, i));
+  }
+  REQUIRE(&builder, "the size of this allocation overflows 64 bits", "a < 9.2e18", bytes);
 }
 
 static MlirValue build_element_count(Builder *builder, MlirValue tensor) {
@@ -75,8 +111,8 @@ static void check_reshape(MlirOperation op) {
     return;
   Builder builder = builder_after(op);
   MlirValue before = build_element_count(&builder, operand(op, 0));
-  require(&builder, CMPI_EQ, before, build_element_count(&builder, result(op, 0)),
-          "a reshape must keep the number of elements");
+  REQUIRE(&builder, "a reshape must keep the number of elements", "a == b", before,
+          build_element_count(&builder, result(op, 0)));
 }
 
 // The CPU back end checks the bodies that it takes.
@@ -92,14 +128,19 @@ bool add_runtime_checks(MlirOperation module, bool takes_loops) {
   bool ok = true;
   FOR_EACH (op, ops) {
     sizes_visit(&sizes, *op);
-    check_operands(&sizes, *op);
+    check_divisor(*op);
+    check_indices(&sizes, *op);
+    check_slice(&sizes, *op);
+    check_allocation(*op);
     check_reshape(*op);
     if (!op_in(*op, "linalg."))
       continue;
     ok = ok && check_linalg_sizes(&sizes, *op);
     if (first_block(*op).ptr && !(takes_loops && is_ours(&sizes, *op)))
-      FOR_OPS (inner, first_block(*op))
-        check_operands(&sizes, inner);
+      FOR_OPS (inner, first_block(*op)) {
+        check_divisor(inner);
+        check_indices(&sizes, inner);
+      }
   }
   arena_free(&arena);
   return ok;

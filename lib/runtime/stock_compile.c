@@ -21,13 +21,17 @@
   "convert-math-to-funcs,convert-scf-to-cf,finalize-memref-to-llvm{use-generic-functions},"        \
   "convert-to-llvm,reconcile-unrealized-casts"
 
-// Nothing else in the module may take a name that the compiled code needs, or stay if it is unused.
+// Gives the function a known name, and leaves all else to be dropped unless the function uses it.
 static bool isolate_entry(MlirOperation module, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(module);
-  FOR_OPS (op, first_block(module))
-    if (op.ptr != function.ptr && (op_is(op, "func.func") || op_is(op, "ml_program.global")))
+  for (MlirOperation op = mlirBlockGetFirstOperation(first_block(module)), next; op.ptr; op = next) {
+    next = mlirOperationGetNextInBlock(op);
+    if (attribute(op, "sym_name").ptr)
       mlirOperationSetAttributeByName(op, ref("sym_visibility"),
                                       string_attribute(context, "private"));
+    else if (op_is(op, "builtin.module"))
+      mlirOperationDestroy(op);
+  }
   if (mlirLogicalResultIsFailure(
           mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module)))
     return fail(location_of(function),
@@ -85,6 +89,8 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
        add_callbacks(arena, program, module, lowering == NPU_KERNELS) &&
        run_pipeline(module, TO_LOOPS);
   arena_free(&scratch);
+  if (ok && lowering != NPU_STOCK_FUSED) // A peer in benchmarks does no work for our sake.
+    define_values(module);
   if (ok)
     keep_values(module);
   return ok && run_pipeline(module, TO_LLVM);

@@ -1,9 +1,73 @@
-// Upstream's lowering to LLVM changes some values. These rewrites keep them.
+// Upstream's lowering to LLVM changes some values, and leaves others undefined. These rewrites of
+// scalar ops give each the value that it has in a kernel.
 #include "runtime/stock.h"
+
+#include "analysis/formula.h"
+#include "analysis/loop_write.h"
+
+#define FITS "b >= 0 & b < WIDTH"
+#define TWO_TO_31 "2147483648"
+#define TWO_TO_63 "9223372036854775808"
+
+// To LLVM, dividing the smallest integer by -1 is a crash, and a shift by the width is poison.
+static const struct {
+  const char *name, *formula;
+} INTEGER_OPS[] = {
+    {"arith.divsi", "trunc_divide(a, b)"},
+    {"arith.remsi", "fmod(a, b)"},
+    {"arith.floordivsi", "floor_divide(a, b)"},
+    {"arith.ceildivsi", "q = trunc_divide(a, b); q * b != a & (a < 0) == (b < 0) ? q + 1 : q"},
+    {"arith.shli", FITS " ? shli(a, b) : 0"},
+    {"arith.shrui", FITS " ? shrui(a, b) : 0"},
+    {"arith.shrsi", "shrsi(a, " FITS " ? b : WIDTH - 1)"},
+};
 
 static void replace(MlirOperation op, MlirValue value) {
   mlirValueReplaceAllUsesOfWith(result(op, 0), value);
   mlirOperationDestroy(op);
+}
+
+static void define_integer_op(MlirOperation op) {
+  for (int i = 0; i < COUNT(INTEGER_OPS); i++)
+    if (op_is(op, INTEGER_OPS[i].name)) {
+      Builder builder = builder_before(op);
+      replace(op, BUILD_FORMULA(&builder, INTEGER_OPS[i].formula, operand(op, 0), operand(op, 1)));
+      return;
+    }
+}
+
+// Out of range, x86 gives the smallest integer of 32 or 64 bits, and narrower types wrap that.
+static void define_cast(MlirOperation op, NpuType to) {
+  const char *wide =
+      op_is(op, "arith.fptoui")
+          ? "top = x >= " TWO_TO_63 "; y = top ? x - " TWO_TO_63 " : x;"
+            "n = to_i64(abs(y) < " TWO_TO_63 " ? y : -" TWO_TO_63 ") ^ to_i64(top) << 63"
+      : to == NPU_I64 ? "n = to_i64(abs(x) < " TWO_TO_63 " ? x : -" TWO_TO_63 ")"
+                      : "n = to_i32(abs(x) < " TWO_TO_31 " ? x : -" TWO_TO_31 ")";
+  Arena arena = {0};
+  Builder builder = builder_before(op);
+  const char *formula = format(&arena, "x = to_%s(a); %s; to_%s(n)",
+                               TYPES[compute_type(type_of(operand(op, 0)))].name, wide,
+                               TYPES[to].name);
+  replace(op, BUILD_FORMULA(&builder, formula, operand(op, 0)));
+  arena_free(&arena);
+}
+
+static MlirWalkResult define_value(MlirOperation op, void *unused) {
+  (void)unused;
+  if (!op_in(op, "arith.") || !operand_count(op) || is_shaped(operand(op, 0)) ||
+      type_of(operand(op, 0)) == NPU_NO_TYPE)
+    return MlirWalkResultAdvance;
+  NpuType type = type_of(result(op, 0));
+  if (!op_in(op, "arith.fpto"))
+    define_integer_op(op);
+  else if (TYPES[type].category == CATEGORY_INTEGER && type != NPU_NO_TYPE)
+    define_cast(op, type);
+  return MlirWalkResultAdvance;
+}
+
+void define_values(MlirOperation module) {
+  mlirOperationWalk(module, define_value, NULL, MlirWalkPostOrder);
 }
 
 // Upstream marks the casts around each half op as fit to fold away.

@@ -41,7 +41,7 @@ MlirAttribute glue_parallel_iterators(MlirContext context, int count);
 // Computes a result's size from its op's operands, before that op. Null if the op cannot say.
 MlirValue glue_reify_size(MlirValue result, int dim);
 
-// The bytes of a dense_resource attribute, or NULL.
+// The bytes of a dense_resource attribute; NULL unless they are as many as its type needs.
 const void *glue_resource_data(MlirAttribute attribute);
 
 // The glue that only whole programs need is in dialect/Tools.cpp.

@@ -101,3 +101,16 @@ func.func @linalg_on_memrefs(%from: memref<8xf32>, %to: memref<8xf32>) {
   linalg.abs ins(%from : memref<8xf32>) outs(%to : memref<8xf32>)
   return
 }
+
+// The empty loop's read of %negated keeps the two host loops apart until it is dropped.
+// CHECK-LABEL: @host_loops_fuse_once_nothing_parts_them
+// CHECK:       linalg.generic
+// CHECK-NOT:   linalg.generic
+// CHECK:       return
+func.func @host_loops_fuse_once_nothing_parts_them(%s: tensor<f32>, %none: tensor<0xf32>)
+    -> (tensor<0xf32>, tensor<f32>) {
+  %negated = npu.neg %s : (tensor<f32>) -> tensor<f32>
+  %nothing = npu.mul %none, %negated : (tensor<0xf32>, tensor<f32>) -> tensor<0xf32>
+  %y = npu.abs %negated : (tensor<f32>) -> tensor<f32>
+  return %nothing, %y : tensor<0xf32>, tensor<f32>
+}

@@ -16,7 +16,7 @@ GRAPH_OPS = [
 # Each is both a graph op and a math op.
 MATH_FUNCTIONS = ("exp", "exp2", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "rsqrt")
 FLOAT_OPS = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
-INTEGER_OPS = ("addi", "subi", "muli", "andi", "xori", "maxsi", "minui")
+INTEGER_OPS = ("addi", "subi", "muli", "andi", "xori", "maxsi", "minui", "shli", "shrsi", "shrui")
 
 
 def category(dtype: str) -> int:
@@ -82,22 +82,8 @@ def where(b: Builder) -> None:
     graph(b, "where", [condition, first, other], promoted(first, other), first.shape)
 
 
-def clamps(source: str, to: str, is_signed: bool) -> list[tuple[str, str]]:
-    """The ops and bounds that bring a float into an integer's range.
-
-    Outside it, stock MLIR's cast gives poison.
-    """
-    limit = 2 ** min(bits_of(to) - 1 - is_signed, 15 if source == "f16" else 63)
-    return [("max", f"{-limit * is_signed}.0"), ("min", f"{limit}.0")]
-
-
 def convert(b: Builder) -> None:
     source, dtype = b.tensor(), b.dtype()
-    if source.dtype in FLOATS and category(dtype) == 1:
-        for name, bound in clamps(source.dtype, dtype, dtype != "ui8"):
-            number = b.define(f"arith.constant {bound} : $T", "f64", kind="scalar")
-            source = graph(b, f"f{name}", [source, number], source.dtype, source.shape)
-            b.tensors.pop()  # Between 0 and -0, either may be picked.
     graph(b, "convert_element_type", [source], dtype, source.shape)
 
 
@@ -155,11 +141,8 @@ class Body:
             return self.cast(self.cast(value, "f32"), to)
         widens = bits_of(to) > bits_of(source)
         if source in FLOATS and to in INTEGERS and self.b.chance(0.6):
-            is_signed = self.b.chance(0.7)
-            for name, bound in clamps(source, to, is_signed):
-                number = self.add(f"arith.constant {bound} : {source}", source)
-                value = self.add(f"arith.{name}numf {value}, {number} : {source}", source)
-            return self.add(f"arith.fpto{'us'[is_signed]}i {value} : {source} to {to}", to)
+            op = self.b.rng.choice(["fptosi", "fptosi", "fptoui"])
+            return self.add(f"arith.{op} {value} : {source} to {to}", to)
         if source in FLOATS and to not in FLOATS:
             other = self.b.scalar(source)
             return self.cast(self.add(f"arith.cmpf ult, {value}, {other} : {source}", "i1"), to)

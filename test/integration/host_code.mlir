@@ -1,0 +1,87 @@
+// Scalar code that stock MLIR lowers gives the values of kernels, where LLVM alone has none or
+// upstream a poor one. A branch makes each function go through stock lowering.
+// DEFINE: %{run} = npu-run %s --entry
+// RUN: %{run} divide --input '-2147483648 : i32' --input '-1 : i32' > %t
+// CHECK:      -2147483648 : i32
+// CHECK-NEXT: 0 : i32
+// CHECK-NEXT: -2147483648 : i32
+// CHECK-NEXT: -2147483648 : i32
+// RUN: %{run} divide --input '-7 : i32' --input '2 : i32' >> %t
+// CHECK-NEXT: -3 : i32
+// CHECK-NEXT: -1 : i32
+// CHECK-NEXT: -4 : i32
+// CHECK-NEXT: -3 : i32
+// RUN: %{run} shift --input '-8 : i32' --input '33 : i32' >> %t
+// CHECK-NEXT: {{^}}0 : i32
+// CHECK-NEXT: {{^}}0 : i32
+// CHECK-NEXT: -1 : i32
+// RUN: %{run} cast --input '1.0e19 : f64' >> %t
+// CHECK-NEXT: {{^}}0 : i8
+// CHECK-NEXT: -9223372036854775808 : i64
+// CHECK-NEXT: -8446744073709551616 : i64
+// RUN: %{run} near_zero --input '1.0e-10 : f32' >> %t
+// RUN: env NPU_MLIR_OPTIMISE_HOST=0 %{run} near_zero --input '1.0e-10 : f32' >> %t
+// CHECK-COUNT-4: 1.0e-10 : f32
+// RUN: %{run} beside_other_symbols --input '3 : i32' >> %t
+// CHECK-NEXT: 6 : i32
+// RUN: FileCheck %s < %t
+
+func.func @divide(%a: i32, %b: i32) -> (i32, i32, i32, i32) {
+  cf.br ^body
+^body:
+  %quotient = arith.divsi %a, %b : i32
+  %rest = arith.remsi %a, %b : i32
+  %floor = arith.floordivsi %a, %b : i32
+  %ceiling = arith.ceildivsi %a, %b : i32
+  return %quotient, %rest, %floor, %ceiling : i32, i32, i32, i32
+}
+
+func.func @shift(%a: i32, %b: i32) -> (i32, i32, i32) {
+  cf.br ^body
+^body:
+  %left = arith.shli %a, %b : i32
+  %logical = arith.shrui %a, %b : i32
+  %arithmetic = arith.shrsi %a, %b : i32
+  return %left, %logical, %arithmetic : i32, i32, i32
+}
+
+func.func @cast(%a: f64) -> (i8, i64, i64) {
+  cf.br ^body
+^body:
+  %narrow = arith.fptosi %a : f64 to i8
+  %signed = arith.fptosi %a : f64 to i64
+  %unsigned = arith.fptoui %a : f64 to i64
+  return %narrow, %signed, %unsigned : i8, i64, i64
+}
+
+func.func @near_zero(%a: f32) -> (f32, f32) {
+  cf.br ^body
+^body:
+  %grown = math.expm1 %a : f32
+  %logarithm = math.log1p %a : f32
+  return %grown, %logarithm : f32, f32
+}
+
+// What the entry does not use is dropped, whatever it is.
+!v = tensor<2xf32>
+module {
+  func.func @in_a_module(%a: !v) -> !v {
+    %y = arith.addf %a, %a : !v
+    return %y : !v
+  }
+}
+
+ml_program.func @of_another_dialect(%a: !v) -> !v {
+  %y = arith.addf %a, %a : !v
+  ml_program.return %y : !v
+}
+
+func.func private @npu_entry(%a: i32) -> i32 {
+  %y = arith.addi %a, %a : i32
+  return %y : i32
+}
+
+func.func @beside_other_symbols(%a: i32) -> i32 {
+  %y = call @npu_entry(%a) : (i32) -> i32
+  return %y : i32
+}
