@@ -12,7 +12,6 @@ enum { MOST_COST_FOR_FOUR = 100, MOST_COST_FOR_TWO = 200, CACHE_LINE = 64 };
 
 typedef struct {
   VectorEmitter vectors;
-  const Loop *loop;
   const uint8_t *modes;
   LLVMTypeRef word, pointer;
   LLVMValueRef *rows; // The start of the current row in each stream.
@@ -60,20 +59,35 @@ static LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValue
   return load(generator, type, advance(generator, base, word(generator, (int64_t)offset)));
 }
 
-static LLVMValueRef element_address(Generator *generator, int stream, NpuType type) {
-  return LLVMBuildGEP2(generator->vectors.builder, memory_type(&generator->vectors, type),
-                       generator->rows[stream], &generator->column, 1, "");
+// `offset` is in elements, from the current column.
+static LLVMValueRef element_address(Generator *generator, int stream, NpuType type, int offset) {
+  LLVMBuilderRef builder = generator->vectors.builder;
+  LLVMValueRef stride = word(generator, generator->modes[stream] & STREAM_STRIDE);
+  LLVMValueRef position = LLVMBuildAdd(
+      builder, LLVMBuildMul(builder, generator->column, stride, ""), word(generator, offset), "");
+  return LLVMBuildGEP2(builder, memory_type(&generator->vectors, type), generator->rows[stream],
+                       &position, 1, "");
 }
 
+// Loads the vectors that the elements lie in. The last ends with the last element.
 static Lanes load_stream(Generator *generator, int stream, NpuType type) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMTypeRef element = memory_type(vectors, type);
-  if (generator->modes[stream] == STREAM_DENSE)
+  int stride = generator->modes[stream], lanes = vectors->lanes, picks[MAX_LANES];
+  if (stride == STREAM_UNIFORM)
     return from_memory(vectors, type,
-                       load(generator, LLVMVectorType(element, (unsigned)vectors->lanes),
-                            element_address(generator, stream, type)));
-  return from_memory(vectors, type,
-                     splat(vectors, load(generator, element, generator->rows[stream])));
+                       splat(vectors, load(generator, element, generator->rows[stream])));
+  LLVMValueRef pieces[MAX_STRIDE];
+  int last = (lanes - 1) * stride + 1 - lanes, count = 0, start = 0;
+  for (int i = 0; i < lanes; i++) {
+    if (!count || i * stride >= start + lanes) {
+      start = (int)min64(i * stride / lanes * lanes, last);
+      pieces[count++] = load(generator, vector_of(vectors, element),
+                             element_address(generator, stream, type, start));
+    }
+    picks[i] = (count - 1) * lanes + i * stride - start;
+  }
+  return from_memory(vectors, type, pick_lanes(vectors, pieces, count, picks));
 }
 
 static Lanes read_counter(Generator *generator, int stream) {
@@ -98,7 +112,7 @@ static Lanes gather(Generator *generator, const Node *node) {
   LLVMBuilderRef builder = vectors->builder;
   LLVMValueRef table = generator->rows[node->detail], offset = splat_integer(vectors, 64, 0),
                inside = splat_integer(vectors, 1, 1);
-  int indices[NPU_MAX_RANK], rank = gather_indices(vectors->body, node, indices);
+  int indices[NPU_MAX_RANK], rank = gather_indices(&vectors->loop->body, node, indices);
   for (int dim = 0; dim < rank; dim++) {
     LLVMValueRef index = vectors->values[indices[dim]].vector;
     LLVMValueRef size = load_field(generator, generator->word, table,
@@ -128,7 +142,7 @@ static int stream_of(const Generator *generator, const Node *node) {
 }
 
 static bool *find_varying(const Generator *generator, Arena *arena) {
-  const Body *body = generator->vectors.body;
+  const Body *body = &generator->vectors.loop->body;
   bool *varies = NEW(arena, bool, body->nodes.count);
   for (int n = 0; n < body->nodes.count; n++) {
     int stream = stream_of(generator, node_at(body, n));
@@ -142,8 +156,8 @@ static bool *find_varying(const Generator *generator, Arena *arena) {
 
 static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
   VectorEmitter *vectors = &generator->vectors;
-  for (int n = 0; n < vectors->body->nodes.count; n++) {
-    const Node *node = node_at(vectors->body, n);
+  for (int n = 0; n < vectors->loop->body.nodes.count; n++) {
+    const Node *node = node_at(&vectors->loop->body, n);
     if (varies[n] != varying || node->op == OP_SUBSCRIPT)
       continue;
     vectors->values[n] =
@@ -154,23 +168,33 @@ static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
   }
 }
 
+static void store(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMValueRef stored =
+      LLVMBuildStore(vectors->builder, vector, element_address(generator, stream, type, offset));
+  LLVMSetAlignment(stored, 1);
+  if (!(generator->modes[stream] & STREAM_BYPASS))
+    return;
+  LLVMSetAlignment(stored,
+                   (unsigned)min64(CACHE_LINE, (int64_t)vectors->lanes * TYPES[type].bytes));
+  set_metadata(vectors, stored, "nontemporal", (LLVMMetadataRef[]){metadata_number(vectors, 1)}, 1);
+}
+
 static void emit_stores(Generator *generator) {
   VectorEmitter *vectors = &generator->vectors;
-  int stream = generator->loop->inputs.count;
-  FOR_EACH (output, generator->loop->outputs) {
-    LLVMValueRef store = LLVMBuildStore(
-        vectors->builder, to_memory(vectors, output->type, vectors->values[output->node].vector),
-        element_address(generator, stream, output->type));
-    LLVMSetAlignment(store, 1);
-    if (generator->modes[stream++] != STREAM_BYPASS)
-      continue;
-    LLVMMetadataRef one =
-        LLVMValueAsMetadata(LLVMConstInt(LLVMInt32TypeInContext(vectors->context), 1, false));
-    LLVMSetAlignment(
-        store, (unsigned)min64(CACHE_LINE, (int64_t)vectors->lanes * TYPES[output->type].bytes));
-    LLVMSetMetadata(
-        store, LLVMGetMDKindIDInContext(vectors->context, "nontemporal", strlen("nontemporal")),
-        LLVMMetadataAsValue(vectors->context, LLVMMDNodeInContext2(vectors->context, &one, 1)));
+  const Loop *loop = vectors->loop;
+  for (int first = 0, count; first < loop->outputs.count; first += count) {
+    const Access *outputs = &loop->outputs.items[first];
+    int stream = loop->inputs.count + first, lanes = vectors->lanes, picks[MAX_LANES];
+    count = generator->modes[stream] & STREAM_STRIDE;
+    LLVMValueRef values[MAX_STRIDE];
+    for (int i = 0; i < count; i++)
+      values[i] = to_memory(vectors, outputs->type, vectors->values[outputs[i].node].vector);
+    for (int offset = 0; offset < count * lanes; offset += lanes) {
+      for (int i = 0; i < lanes; i++)
+        picks[i] = (offset + i) % count * lanes + (offset + i) / count;
+      store(generator, stream, outputs->type, offset, pick_lanes(vectors, values, count, picks));
+    }
   }
 }
 
@@ -180,16 +204,10 @@ typedef struct {
   LLVMValueRef counter, faults;
 } Repeat;
 
-static LLVMBasicBlockRef new_block(const Generator *generator) {
-  return LLVMAppendBasicBlockInContext(
-      generator->vectors.context,
-      LLVMGetBasicBlockParent(LLVMGetInsertBlock(generator->vectors.builder)), "");
-}
-
 static Repeat begin_repeat(Generator *generator) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder);
-  Repeat repeat = {new_block(generator)};
+  Repeat repeat = {new_block(vectors)};
   LLVMBuildBr(vectors->builder, repeat.head);
   LLVMPositionBuilderAtEnd(vectors->builder, repeat.head);
   repeat.counter = LLVMBuildPhi(vectors->builder, generator->word, "");
@@ -202,7 +220,7 @@ static Repeat begin_repeat(Generator *generator) {
 
 static void end_repeat(Generator *generator, Repeat repeat, int step, LLVMValueRef end) {
   VectorEmitter *vectors = &generator->vectors;
-  LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder), after = new_block(generator);
+  LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder), after = new_block(vectors);
   LLVMValueRef next = LLVMBuildAdd(vectors->builder, repeat.counter, word(generator, step), "");
   LLVMAddIncoming(repeat.counter, &next, &from, 1);
   LLVMAddIncoming(repeat.faults, &vectors->faults, &from, 1);
@@ -246,9 +264,9 @@ void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *
                              operands = loop->inputs.count + loop->outputs.count;
   const Loop *expanded = expand_loop(&arena, loop, cpu_expansion, NULL);
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
-                                     &expanded->body, lanes,
+                                     expanded, lanes,
                                      NEW(&arena, Lanes, expanded->body.nodes.count)},
-                         .loop = expanded,
+
                          .modes = modes,
                          .word = LLVMInt64TypeInContext(context),
                          .pointer = LLVMPointerTypeInContext(context, 0),

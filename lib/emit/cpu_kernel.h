@@ -12,13 +12,17 @@ typedef struct {
   int64_t row_step; // What to add to `data` for the next row.
 } Stream;
 
-typedef enum {
-  STREAM_DENSE,    // Elements follow each other along a row.
-  STREAM_UNIFORM,  // One element serves the whole row.
-  STREAM_COUNTING, // A counter that goes up by one along the row.
-  STREAM_FIXED,    // A counter that keeps its value along the row.
-  STREAM_BYPASS,   // An aligned dense output, written around the cache.
-} StreamMode;
+// A stream's mode is its stride along a row, in elements, or one of the later values here. An
+// output with a stride of n is one of n in a row, whose elements interleave to fill their memory.
+enum {
+  STREAM_UNIFORM = 0,
+  STREAM_DENSE = 1,
+  MAX_STRIDE = 8,
+  STREAM_STRIDE = 15,   // The bits that hold it.
+  STREAM_COUNTING = 16, // A counter that goes up by one along the row.
+  STREAM_FIXED = 32,    // A counter that keeps its value along the row.
+  STREAM_BYPASS = 64,   // Added to an output's stride: it is aligned, and written around the cache.
+};
 
 enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
 

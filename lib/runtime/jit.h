@@ -6,7 +6,7 @@
 #include "npu/Program.h"
 
 const CpuFeatures *cpu_features(void);
-// `modes` has a StreamMode for each of the `count` streams. NULL if LLVM fails.
+// `modes` has the mode of each of the `count` streams. NULL if LLVM fails.
 CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int count);
 void jit_statistics(NpuStatistics *statistics);
 

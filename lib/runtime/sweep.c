@@ -1,12 +1,10 @@
-// A kernel takes rows whose operands are dense or uniform. Any other operand is staged: a tile of
-// it is copied to or from a buffer that stays in the first-level cache. Rows shorter than a vector
-// are staged many at a time, as one long row.
-#include "runtime/sweep.h"
+// A kernel takes rows whose operands are uniform or have a small stride. Any other operand is
+// staged: a tile of it is copied to or from a buffer that stays in the first-level cache. Rows
+// shorter than a vector are staged many at a time, as one long row.
+#include "runtime/nest.h"
 
-#include "runtime/jit.h"
-#include "runtime/tensors.h"
+#include "runtime/block_copy.h"
 
-#include <math.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,45 +20,6 @@ enum {
   // In cycles. Below this, waking the other threads costs more than they save.
   LEAST_WORK_FOR_THREADS = 12000,
 };
-
-// f32 remainders are exact in f64 while the quotient is small, and that is far faster than fmod.
-static void scalar_fallback(int op, int type, void *a, const void *b, int count) {
-  size_t bytes = (size_t)TYPES[type].bytes;
-  for (int i = 0; i < count; i++) {
-    if (op == OP_REMF && type == NPU_F32) {
-      double x = ((float *)a)[i], y = ((const float *)b)[i], quotient = x / y;
-      if (fabs(quotient) < 0x1p28 && isfinite(y)) {
-        ((float *)a)[i] = (float)copysign(x - (int32_t)quotient * y, x);
-        continue;
-      }
-    }
-    char *at = (char *)a + (size_t)i * bytes;
-    Bits operands[3] = {bits_load(type, at), bits_load(type, (const char *)b + (size_t)i * bytes)},
-         answer;
-    evaluate((Operation){op, type, type}, operands, &answer);
-    bits_store(type, at, answer);
-  }
-}
-
-static CpuFunction *variant_for(CpuKernel *kernel, int lanes, const uint8_t *modes) {
-  size_t count = (size_t)kernel->stream_count;
-  for (const Variant *known = kernel->variants; known; known = known->next) {
-    size_t equal = 0; // For a few bytes, a call to memcmp costs more than this.
-    while (equal < count && known->modes[equal] == modes[equal])
-      equal++;
-    if (equal == count && known->lanes == lanes)
-      return known->function;
-  }
-  CpuFunction *function = jit_function(kernel->loop, lanes, modes, kernel->stream_count);
-  Variant *variant = function ? malloc(sizeof *variant + count) : NULL;
-  if (variant) {
-    *variant = (Variant){kernel->variants, function, lanes};
-    memcpy(variant->modes, modes, count);
-    while (!atomic_compare_exchange_weak(&kernel->variants, &variant->next, variant))
-      ;
-  }
-  return function;
-}
 
 // How a range of columns is run.
 typedef struct {
@@ -85,6 +44,13 @@ static size_t buffer_bytes(const LoopNest *nest, const Pass *pass, int stream) {
   return (size_t)(ceil_div(elements * staged_bytes(nest, stream), LINE) * LINE);
 }
 
+// Whether the output and its copies leave no gap between them.
+static bool fills_memory(const LoopNest *nest, int s) {
+  int copies = nest->kernel->copies, first = s - (s - nest->kernel->loop->inputs.count) % copies;
+  return nest->steps[0][s] == (int64_t)copies * nest->bytes[s] &&
+         (copies == 1 || nest->data[first + 1] - nest->data[first] == nest->bytes[s]);
+}
+
 // A large output that is written once would only push the inputs out of the cache.
 static bool can_bypass_cache(const LoopNest *nest) {
   static atomic_long cache_bytes;
@@ -97,24 +63,32 @@ static bool can_bypass_cache(const LoopNest *nest) {
     return false;
   if (!cache_bytes)
     cache_bytes = min64(max64(sysconf(_SC_LEVEL3_CACHE_SIZE), 1 << 23), 1 << 25);
-  for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count; s++) {
+  for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count;
+       s += nest->kernel->copies) {
     uintptr_t bits = (uintptr_t)nest->data[s];
     for (int dim = 1; dim < nest->rank; dim++)
       bits |= (uintptr_t)nest->steps[dim][s];
-    if (bits % LINE || nest->steps[0][s] != nest->bytes[s])
+    if (bits % LINE || !fills_memory(nest, s))
       return false;
   }
   return bytes > cache_bytes;
 }
 
-static StreamMode choose_mode(const LoopNest *nest, Pass *pass, int s) {
+static int choose_mode(const LoopNest *nest, Pass *pass, int s) {
   int64_t step = nest->steps[0][s], bytes = nest->bytes[s];
-  bool same_in_all_rows = nest->sizes[1] == 1 || !nest->steps[1][s];
-  if (!step && !is_output(nest->kernel, s) && (!pass->is_flat || same_in_all_rows))
+  bool writes = is_output(nest->kernel, s),
+       same_in_all_rows = nest->sizes[1] == 1 || !nest->steps[1][s];
+  if (!step && !writes && (!pass->is_flat || same_in_all_rows))
     return bytes ? STREAM_UNIFORM : STREAM_FIXED;
-  if (!bytes && step == 1 && !pass->is_flat)
-    return STREAM_COUNTING;
-  pass->staged[s] = pass->is_flat || !bytes || step != bytes;
+  if (!pass->is_flat) {
+    if (!bytes && step == 1)
+      return STREAM_COUNTING;
+    if (bytes && step == bytes)
+      return STREAM_DENSE;
+    if (writes ? fills_memory(nest, s) : step > 0 && step <= MAX_STRIDE * bytes)
+      return (int)(step / bytes);
+  }
+  pass->staged[s] = true;
   return STREAM_DENSE;
 }
 
@@ -126,16 +100,16 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
   pass->is_flat = pass->columns < lanes;
   for (int s = 0; s < kernel->stream_count; s++) {
     pass->staged[s] = false;
-    modes[s] = choose_mode(nest, pass, s);
+    modes[s] = (uint8_t)choose_mode(nest, pass, s);
     if (bypasses && !pass->is_flat && is_output(kernel, s))
-      modes[s] = STREAM_BYPASS;
+      modes[s] |= STREAM_BYPASS;
     bytes += pass->staged[s] ? staged_bytes(nest, s) : 0;
     transposes |= pass->staged[s] && nest->steps[1][s] == nest->bytes[s];
   }
   pass->staging_bytes = 0;
   if (bytes) {
     bool is_far = transposes && !pass->is_flat &&
-                  nest->sizes[0] * nest->sizes[1] * bytes > 8 * (int64_t)TRANSPOSING_BYTES;
+                  nest->sizes[0] * nest->sizes[1] * bytes > 32 * (int64_t)TRANSPOSING_BYTES;
     int64_t elements =
         max64((is_far ? TRANSPOSING_BYTES : STAGING_BYTES) / bytes / lanes, 2) * lanes;
     int64_t least_rows = !transposes ? 1 : min64(nest->sizes[1], is_far ? TRANSPOSED_ROWS : LINE);
@@ -147,7 +121,7 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
     for (int s = 0; s < kernel->stream_count; s++)
       pass->staging_bytes += pass->staged[s] ? buffer_bytes(nest, pass, s) : 0;
   }
-  pass->function = variant_for(kernel, nest->lanes, modes);
+  pass->function = kernel_function(kernel, nest->lanes, modes);
   return pass->function != NULL;
 }
 
@@ -235,7 +209,6 @@ static void run_block(Worker *worker, const Pass *pass, char *const *origin, int
     }
 }
 
-// Rows are numbered through all the outer loops.
 // Rows are numbered through all the outer loops.
 static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t end,
                      int64_t first_row, int64_t end_row) {

@@ -1,5 +1,6 @@
 #include "runtime/tensors.h"
 
+#include "runtime/block_copy.h"
 #include "runtime/memory.h"
 
 #include <string.h>

@@ -33,12 +33,4 @@ static inline bool spans_overlap(Span a, Span b) {
 // Both have one type and shape, and do not overlap.
 void tensor_copy(const NpuTensor *to, const NpuTensor *from);
 
-// A block of rows and columns. Steps are in bytes.
-typedef struct {
-  char *data;
-  int64_t row_step, column_step;
-} Block;
-
-void block_copy(Block to, Block from, int64_t rows, int64_t columns, int bytes);
-
 #endif

@@ -1,0 +1,110 @@
+#include "runtime/nest.h"
+
+#include <stdlib.h>
+
+enum { FEW = 8, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
+
+static void swap_loops(LoopNest *nest, int a, int b) {
+  int64_t size = nest->sizes[a], *steps = nest->steps[a];
+  nest->sizes[a] = nest->sizes[b];
+  nest->steps[a] = nest->steps[b];
+  nest->sizes[b] = size;
+  nest->steps[b] = steps;
+}
+
+static bool continues(const LoopNest *nest, int inner, int outer) {
+  for (int s = 0; s < nest->kernel->stream_count; s++)
+    if (nest->steps[outer][s] != nest->steps[inner][s] * nest->sizes[inner])
+      return false;
+  return true;
+}
+
+// In the order of the first output's memory.
+void nest_join(LoopNest *nest) {
+  int output = nest->kernel->loop->inputs.count, rank = 0;
+  for (int dim = 0; dim < nest->rank; dim++) {
+    if (nest->sizes[dim] == 1)
+      continue;
+    swap_loops(nest, rank, dim);
+    for (int at = rank++;
+         at > 0 && llabs(nest->steps[at][output]) <= llabs(nest->steps[at - 1][output]); at--)
+      swap_loops(nest, at, at - 1);
+  }
+  nest->rank = 0;
+  for (int dim = 0; dim < rank; dim++)
+    if (dim && continues(nest, nest->rank - 1, dim))
+      nest->sizes[nest->rank - 1] *= nest->sizes[dim];
+    else
+      swap_loops(nest, nest->rank++, dim);
+}
+
+// Where each operand runs on from row to row, or repeats, the rows need no shuffles as one run.
+bool nest_wants_unrolling(const LoopNest *nest) {
+  if (nest->rank < 2 || nest->sizes[0] > MOST_UNROLLED ||
+      nest->sizes[1] < nest->kernel->least_lanes)
+    return false;
+  for (int s = 0; s < nest->kernel->stream_count; s++) {
+    int64_t bytes = nest->bytes[s];
+    if (bytes ? nest->steps[1][s] &&
+                    (nest->steps[0][s] != bytes || nest->steps[1][s] != bytes * nest->sizes[0])
+              : nest->steps[0][s])
+      return true;
+  }
+  return false;
+}
+
+// The loop along which an operand that is strided along the columns is dense; else the first.
+static int best_row_loop(const LoopNest *nest) {
+  for (int s = 0; s < nest->kernel->operand_count; s++)
+    for (int dim = 1;
+         llabs(nest->steps[0][s]) > MAX_STRIDE * (int64_t)nest->bytes[s] && dim < nest->rank; dim++)
+      if (nest->steps[dim][s] == nest->bytes[s] && nest->sizes[dim] >= FEW)
+        return dim;
+  return 1;
+}
+
+// A kernel call takes two loops, so a very short one goes outside them. It comes back to the same
+// memory, so the rows inside it are cut to what stays in the cache. `spare` is for the new loop.
+static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
+  if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->least_lanes &&
+      nest->sizes[0] * nest->sizes[1] < SMALL_BLOCK)
+    swap_loops(nest, 0, 1);
+  if (nest->sizes[1] >= FEW || nest->sizes[0] * nest->sizes[1] >= SMALL_BLOCK ||
+      nest->sizes[2] <= nest->sizes[1])
+    return;
+  int64_t rows = min64(nest->sizes[2], LARGE_BLOCK / nest->sizes[0] / nest->sizes[1]);
+  while (nest->sizes[2] % rows)
+    rows--;
+  if (rows <= nest->sizes[1] || nest->rank == NPU_MAX_RANK)
+    return;
+  swap_loops(nest, 1, 2);
+  for (int s = 0; s < nest->kernel->stream_count; s++)
+    spare[s] = nest->steps[1][s] * rows;
+  nest->steps[nest->rank] = spare;
+  nest->sizes[nest->rank] = nest->sizes[1] / rows;
+  nest->sizes[1] = rows;
+  for (int dim = nest->rank++; dim > 3; dim--)
+    swap_loops(nest, dim, dim - 1);
+}
+
+// Fewer where the last vector of a row would repeat too much of it.
+static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
+  int lanes = kernel->most_lanes;
+  while (columns >= kernel->least_lanes && lanes > kernel->least_lanes &&
+         (columns < lanes ||
+          8 * (-columns & (lanes - 1)) > columns + 2 * (int64_t)kernel->least_lanes))
+    lanes /= 2;
+  return lanes;
+}
+
+void nest_arrange(LoopNest *nest, int64_t *spare) {
+  if (nest->rank > 2) {
+    swap_loops(nest, 1, best_row_loop(nest));
+    move_short_loop_out(nest, spare);
+  }
+  for (; nest->rank < 2; nest->rank++) {
+    nest->sizes[nest->rank] = 1;
+    nest->steps[nest->rank] = spare;
+  }
+  nest->lanes = choose_lanes(nest->kernel, nest->sizes[0]);
+}
