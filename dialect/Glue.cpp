@@ -5,7 +5,6 @@
 #include "mlir/CAPI/Support.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
@@ -52,19 +51,7 @@ unsigned glue_effects(MlirOperation op) {
   return found;
 }
 
-// Passes leave many dead generics, and upstream is slow to collect the effects of each.
-static bool onlyComputes(Operation *op) {
-  auto isMemRef = llvm::IsaPred<BaseMemRefType>;
-  return isa<linalg::GenericOp>(op) && llvm::none_of(op->getOperandTypes(), isMemRef) &&
-         llvm::all_of(op->getRegion(0).front().without_terminator(), [](Operation &inner) {
-           return isa_and_present<arith::ArithDialect, math::MathDialect>(inner.getDialect());
-         });
-}
-
-bool glue_is_dead(MlirOperation op) {
-  return unwrap(op)->use_empty() &&
-         (onlyComputes(unwrap(op)) || wouldOpBeTriviallyDead(unwrap(op)));
-}
+bool glue_can_drop(MlirOperation op) { return wouldOpBeTriviallyDead(unwrap(op)); }
 
 MlirValue glue_destination(MlirValue result) {
   auto value = cast<OpResult>(unwrap(result));

@@ -1,7 +1,7 @@
 #include "analysis/graph_body.h"
 
+#include "analysis/body_write.h"
 #include "analysis/formula.h"
-#include "analysis/loop_write.h"
 
 static bool is_host_scalar(const Placement *placement, MlirValue value) {
   return rank_of(value) <= 0 && is_on_host(placement, value);

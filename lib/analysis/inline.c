@@ -2,12 +2,6 @@
 
 #include "analysis/views.h"
 
-MlirValue view_source(MlirValue tensor) {
-  while (is_tensor_view(definition(tensor)))
-    tensor = operand(definition(tensor), 0);
-  return tensor;
-}
-
 const Access *output_for(const Loop *loop, MlirValue value) {
   FOR_EACH (output, loop->outputs)
     if (same(output->value, value))

@@ -4,8 +4,6 @@
 
 #include "analysis/loop.h"
 
-// Goes back through reshapes, slices and casts.
-MlirValue view_source(MlirValue tensor);
 const Access *output_for(const Loop *loop, MlirValue value);
 
 // A loop like `consumer` in which no element input is a view of an output of `producer`, or NULL

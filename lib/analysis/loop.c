@@ -153,6 +153,12 @@ Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int 
   return into;
 }
 
+Loop *loop_clone(const Loop *loop) {
+  Arena *arena = loop->body.arena;
+  return loop_copy_into(loop_new(arena, loop, loop->rank, loop->sizes), loop,
+                        index_map_identity(arena, loop->rank), NULL);
+}
+
 static bool has_unused_nodes(const Loop *loop) {
   return memchr(needed_nodes(loop->body.arena, loop), false, (size_t)loop->body.nodes.count) !=
          NULL;
@@ -161,9 +167,7 @@ static bool has_unused_nodes(const Loop *loop) {
 Loop *loop_compact(const Loop *loop) {
   // A copy can fold further, and so leave more unused.
   while (has_unused_nodes(loop)) {
-    Arena *arena = loop->body.arena;
-    Loop *copy = loop_copy_into(loop_new(arena, loop, loop->rank, loop->sizes), loop,
-                                index_map_identity(arena, loop->rank), NULL);
+    Loop *copy = loop_clone(loop);
     copy->is_stale = loop->is_stale;
     copy->named_types = loop->named_types;
     loop = copy;

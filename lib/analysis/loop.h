@@ -74,6 +74,8 @@ int *loop_absorb(Loop *into, const Loop *from, IndexMap counters, const int *rep
 void loop_copy_output(Loop *into, Access output, IndexMap counters, int node);
 // Copies the body and outputs, without what no output needs.
 Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int *replaced);
+Loop *loop_clone(const Loop *loop);
+// The loop itself, if it holds nothing unused.
 Loop *loop_compact(const Loop *loop);
 // Splits a loop in two, the second of `inner` steps.
 Loop *loop_split_counter(const Loop *loop, int counter, int64_t inner);

@@ -130,8 +130,8 @@ static Access broadcast_access(LoopReader *reader, Loop *loop, MlirValue value, 
 }
 
 static bool is_readable(MlirValue value) {
-  return type_of(value) != NPU_NO_TYPE && rank_of(value) <= NPU_MAX_RANK &&
-         !(is_tensor(value) && mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr);
+  return is_tensor(value) ? is_plain_tensor(value)
+                          : type_of(value) != NPU_NO_TYPE && rank_of(value) <= NPU_MAX_RANK;
 }
 
 static Loop *read_broadcasting_op(LoopReader *reader, MlirOperation op) {

@@ -28,6 +28,11 @@ static inline bool sizes_equal(Size a, Size b) {
 Size size_of(Sizes *sizes, MlirValue value, int dim);
 // The size that one of the mixed lists of an op, such as a slice's, has at `position`.
 Size listed_size(Sizes *sizes, MlirOperation op, const char *list, int first_operand, int position);
+// One address for all equal sizes.
+const Size *size_intern(Sizes *sizes, Size size);
+// Whether the op reads the size of a known dimension, and which.
+bool is_dim_op(MlirOperation op, int *dim);
+
 MlirValue size_value(Sizes *sizes, Builder *builder, Size size);
 
 // A comparison of two sizes for equality, or an assertion of one.

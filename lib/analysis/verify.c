@@ -7,11 +7,6 @@
 
 #define FAIL(op, format, ...) fail(location_of(op), "'%s' " format, op_name(op), ##__VA_ARGS__)
 
-static bool is_plain_tensor(MlirValue value) {
-  return is_tensor(value) && rank_of(value) <= NPU_MAX_RANK && type_of(value) != NPU_NO_TYPE &&
-         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr;
-}
-
 static bool verify_sizes(MlirOperation op, int first) {
   MlirValue tensor = result(op, 0);
   int needed = 0;

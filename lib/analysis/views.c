@@ -19,6 +19,12 @@ bool is_tensor_view(MlirOperation op) {
          has_usable_rank(operand(op, 0)) && has_usable_rank(result(op, 0));
 }
 
+MlirValue view_source(MlirValue tensor) {
+  while (is_tensor_view(definition(tensor)))
+    tensor = operand(definition(tensor), 0);
+  return tensor;
+}
+
 bool is_window(MlirValue tensor) {
   while (is_reshape(definition(tensor)) || op_is(definition(tensor), "tensor.cast"))
     tensor = operand(definition(tensor), 0);

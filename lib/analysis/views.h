@@ -9,6 +9,8 @@ bool is_alias(MlirOperation op);
 bool is_reshape(MlirOperation op);
 // A reshape, slice or cast of a ranked tensor.
 bool is_tensor_view(MlirOperation op);
+// Goes back through those.
+MlirValue view_source(MlirValue tensor);
 // A slice, in any shape.
 bool is_window(MlirValue tensor);
 // Goes back through all of these, and through memref views and conversions.

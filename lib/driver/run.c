@@ -25,7 +25,8 @@ static const char USAGE[] =
     "  -o FILE           write the results there\n"
     "\n"
     "usage: npu-run --batch FILE\n"
-    "Does many runs in one process, and stops at the first that fails. Each line of FILE holds the\n"
+    "Does many runs in one process, and stops at the first that fails. Each line of FILE holds "
+    "the\n"
     "arguments of one run, with tabs between them.\n";
 
 typedef struct {
@@ -48,29 +49,48 @@ static bool read_seed(Run *run, const char *text) {
              (*text && !*end && !errno) || complain("--seed takes a whole number, not '%s'", text);
 }
 
-static bool read_options(Run *run, int argc, char **argv) {
-  static const struct option options[] = {{"entry", required_argument, NULL, 'e'},
-                                          {"input", required_argument, NULL, 'i'},
-                                          {"seed", required_argument, NULL, 's'},
-                                          {"target", required_argument, NULL, 't'},
-                                          {"check", no_argument, NULL, 'c'},
-                                          {"reference", required_argument, NULL, 'r'},
-                                          {"benchmark", no_argument, NULL, 'b'},
-                                          {"peers", no_argument, NULL, 'p'},
-                                          COMMON_OPTIONS};
-  for (int option; (option = next_option(argc, argv, options, USAGE)) != -1;) {
-    if (option == '?' || option == ':' || (option == 's' && !read_seed(run, optarg)))
-      return false;
-    if (option == 'i')
-      PUSH(&run->arena, run->literals, optarg);
-    run->source.entry = option == 'e' ? optarg + (*optarg == '@') : run->source.entry;
-    run->source.target = option == 't' ? optarg : run->source.target;
-    run->reference_path = option == 'r' ? optarg : run->reference_path;
-    run->output_path = option == 'o' ? optarg : run->output_path;
-    run->checks |= option == 'c' || option == 'r';
-    run->benchmarks |= option == 'b' || option == 'p';
-    run->has_peers |= option == 'p';
+static bool read_option(Run *run, int option) {
+  switch (option) {
+  case 'e':
+    run->source.entry = optarg + (*optarg == '@');
+    return true;
+  case 'i':
+    PUSH(&run->arena, run->literals, optarg);
+    return true;
+  case 's':
+    return read_seed(run, optarg);
+  case 't':
+    run->source.target = optarg;
+    return true;
+  case 'r':
+    run->reference_path = optarg;
+    return run->checks = true;
+  case 'c':
+    return run->checks = true;
+  case 'p':
+    return run->benchmarks = run->has_peers = true;
+  case 'b':
+    return run->benchmarks = true;
+  case 'o':
+    run->output_path = optarg;
+    return true;
+  case 'B':
+    return complain("write `npu-run --batch FILE`, with no other argument");
+  default:
+    return false;
   }
+}
+
+static bool read_options(Run *run, int argc, char **argv) {
+  static const struct option options[] = {
+      {"entry", required_argument, NULL, 'e'}, {"input", required_argument, NULL, 'i'},
+      {"seed", required_argument, NULL, 's'},  {"target", required_argument, NULL, 't'},
+      {"check", no_argument, NULL, 'c'},       {"reference", required_argument, NULL, 'r'},
+      {"benchmark", no_argument, NULL, 'b'},   {"peers", no_argument, NULL, 'p'},
+      {"batch", optional_argument, NULL, 'B'}, COMMON_OPTIONS};
+  for (int option; (option = next_option(argc, argv, options, USAGE)) != -1;)
+    if (!read_option(run, option))
+      return false;
   const char *path = input_path(argc, argv);
   if (!path || !read_source(&run->arena, path, &run->source))
     return false;
@@ -172,7 +192,9 @@ static bool run_batch(char *tool, const char *path) {
   for (int number = 1; ok && rest; number++) {
     VEC(char *) words = {0};
     PUSH(&arena, words, tool);
-    for (char *line = strsep(&rest, "\n"); line && *line;)
+    char *line = strsep(&rest, "\n");
+    line[strcspn(line, "\r")] = 0;
+    while (line && *line)
       PUSH(&arena, words, strsep(&line, "\t"));
     ok = words.count == 1 || run_once(words.count, words.items) ||
          complain("the run on line %d of '%s' failed", number, batch.name);

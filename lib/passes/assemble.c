@@ -6,7 +6,6 @@
 #include "passes/assemble.h"
 
 #include "analysis/fit.h"
-#include "analysis/inline.h"
 #include "analysis/loop_read.h"
 #include "analysis/loop_write.h"
 #include "analysis/views.h"
@@ -285,9 +284,8 @@ static MlirValue rewrite_insertion(Assembler *assembler, MlirOperation op) {
 }
 
 static bool is_device_data(const Assembler *assembler, MlirValue value) {
-  return is_tensor(value) && rank_of(value) > 0 && rank_of(value) <= NPU_MAX_RANK &&
+  return is_plain_tensor(value) && rank_of(value) > 0 &&
          type_in(assembler->target->element_types, type_of(value)) &&
-         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr &&
          !is_on_host(&assembler->placement, value);
 }
 

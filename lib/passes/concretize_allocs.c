@@ -64,9 +64,7 @@ static bool check_sizes(Job *job, MlirOperation empty) {
 }
 
 static bool is_plain_empty(MlirValue value) {
-  return op_is(definition(value), "tensor.empty") && type_of(value) != NPU_NO_TYPE &&
-         rank_of(value) <= NPU_MAX_RANK &&
-         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr;
+  return op_is(definition(value), "tensor.empty") && is_plain_tensor(value);
 }
 
 // A slice and the insertion that follows it must see one buffer.

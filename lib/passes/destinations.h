@@ -6,8 +6,19 @@
 
 bool becomes_kernel(const Job *job, const Loop *loop);
 
-// Sets `init` on the outputs of each such loop: a memref that the result was to be copied into, or
-// a tensor that is no longer needed. An output that keeps a null `init` needs a new allocation.
-void choose_destinations(Job *job);
+// These set `init` on the outputs of such loops. An output that keeps a null one needs an
+// allocation.
+void store_directly(Job *job);
+void reuse_buffers(Job *job);
+
+// What the two share.
+
+// The same for values that share memory. Memory that may overlap any other has ANY_MEMORY.
+const void *memory_key(MlirValue value);
+extern const char ANY_MEMORY[];
+// Whether the op names memory without touching it.
+bool is_view_step(MlirOperation op);
+// Maps the key of each operand that the step touches to the step.
+void record_uses(Arena *arena, Map *map, const Step *step);
 
 #endif

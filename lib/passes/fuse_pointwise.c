@@ -7,7 +7,6 @@
 // A round first recomputes producers that are read out of order (recompute.c), and then groups
 // loops over the same elements (group.c). Groups are chosen before any body is built, so the time
 // is linear.
-#include "analysis/inline.h"
 #include "analysis/views.h"
 #include "passes/assemble.h"
 #include "passes/fusion.h"

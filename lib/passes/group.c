@@ -248,7 +248,7 @@ static void choose_groups(Grouper *grouper) {
       grouper->last_check = i;
     if (member->loop) {
       place_member(grouper, member);
-    } else if (!member->uses && !is_tensor_view(op) && (!result_count(op) || !glue_is_dead(op))) {
+    } else if (!member->uses && !is_tensor_view(op) && !is_dead(op)) {
       bool is_linalg = op_in(op, "linalg.");
       foreign += is_linalg;
       if (is_linalg)

@@ -8,20 +8,9 @@
 #include "passes/assemble.h"
 #include "passes/destinations.h"
 #include "passes/fusion.h"
+#include "passes/outline.h"
 #include "passes/passes.h"
 #include "passes/split.h"
-
-typedef struct {
-  const Text *fingerprint;
-  MlirAttribute name;
-} Kernel;
-
-typedef struct {
-  Job *job;
-  Map kernels; // By the hash of a fingerprint, and a probe number.
-  Map symbol_tables, kernel_counts;
-  VEC(MlirSymbolTable) all_tables;
-} Lowerer;
 
 static bool is_empty(const Loop *loop) {
   for (int i = 0; i < loop->rank; i++)
@@ -84,102 +73,21 @@ static Values launch_operands(Arena *arena, const Loop *loop) {
   return operands;
 }
 
-static int position_in(Values operands, MlirValue value) {
-  int position = 0;
-  while (!same(operands.items[position], value))
-    position++;
-  return position;
+// MLIR ties the n-th result to the n-th destination.
+static void put_tensors_first(Job *job, Loop *loop) {
+  Accesses sorted = {0};
+  for (int memrefs = 0; memrefs <= 1; memrefs++)
+    FOR_EACH (output, loop->outputs)
+      if (is_memref(output->value) == memrefs)
+        PUSH(&job->arena, sorted, *output);
+  loop->outputs = sorted;
 }
 
-static MlirType parameter_type(MlirValue value) {
-  MlirType type = mlirValueGetType(value);
-  int64_t shape[NPU_MAX_RANK];
-  int rank = shape_of(type, shape);
-  return rank < 0 ? type
-                  : mlirMemRefTypeContiguousGet(mlirShapedTypeGetElementType(type), rank, shape,
-                                                mlirAttributeGetNull());
-}
-
-static MlirBlock kernel_body(Job *job, const Loop *loop, Values operands) {
-  MlirBlock block = mlirBlockCreate(0, NULL, NULL);
-  FOR_EACH (value, operands)
-    mlirBlockAddArgument(block, parameter_type(*value), loop->body.location);
-  Loop *inner = loop_copy_into(loop_new(&job->arena, loop, loop->rank, loop->sizes), loop,
-                               index_map_identity(&job->arena, loop->rank), NULL);
-  FOR_EACH (input, inner->inputs)
-    input->value = mlirBlockGetArgument(block, position_in(operands, input->value));
-  int position = operands.count - inner->outputs.count;
-  FOR_EACH (output, inner->outputs)
-    output->value = output->init = mlirBlockGetArgument(block, position++);
-  inner->is_kernel = true;
-  Builder builder = builder_at_end(block, loop->location);
-  loop_write(&job->sizes, &builder, inner);
-  return block;
-}
-
-static MlirSymbolTable symbol_table(Lowerer *lowerer, MlirOperation module) {
-  MlirSymbolTable table = {map_get(&lowerer->symbol_tables, module.ptr, 0)};
-  if (!table.ptr) {
-    table = mlirSymbolTableCreate(module);
-    map_put(&lowerer->job->arena, &lowerer->symbol_tables, module.ptr, 0, table.ptr);
-    PUSH(&lowerer->job->arena, lowerer->all_tables, table);
-  }
-  return table;
-}
-
-static MlirAttribute build_kernel(Lowerer *lowerer, const Loop *loop, Values operands,
-                                  MlirOperation module) {
-  Job *job = lowerer->job;
-  MlirOperation function = enclosing(loop->op, "func.func");
-  const void *owner = function.ptr ? function.ptr : module.ptr;
-  int *count = map_get(&lowerer->kernel_counts, owner, 0);
-  if (!count)
-    map_put(&job->arena, &lowerer->kernel_counts, owner, 0, count = NEW(&job->arena, int, 1));
-  const char *name = format(&job->arena, "%s_kernel_%d",
-                            function.ptr ? symbol_name(function).data : "module", (*count)++);
-  MlirSymbolTable table = symbol_table(lowerer, module);
-  Builder builder = builder_at_end(first_block(module), loop->location);
-  Tiling tiling = choose_tiling(job->target, loop);
-  MlirOperation kernel =
-      BUILD(&builder, "npu.kernel", .body = kernel_body(job, loop, operands),
-            .attributes = {{"sym_name", string_attribute(builder.context, name)},
-                           {"sym_visibility", string_attribute(builder.context, "private")},
-                           {"tile", i64_attribute(builder.context, tiling.tile)},
-                           {"blocks", i64_attribute(builder.context, tiling.blocks)}});
-  return mlirFlatSymbolRefAttrGet(builder.context,
-                                  mlirStringAttrGetValue(mlirSymbolTableInsert(table, kernel)));
-}
-
-// Equal loops share one kernel.
-static MlirAttribute kernel_for(Lowerer *lowerer, const Loop *loop, Values operands) {
-  Arena *arena = &lowerer->job->arena;
-  MlirOperation module = enclosing(loop->op, "builtin.module");
-  Text *text = NEW(arena, Text, 1);
-  *text = text_new(arena);
-  loop_fingerprint(loop, true, text);
-  FOR_EACH (input, loop->inputs)
-    text_print(text, "%d,", operands.count - position_in(operands, input->value));
-  FOR_EACH (output, loop->outputs) {
-    MlirType type = parameter_type(output->init);
-    text_append(text, (const void *)&type.ptr, sizeof type.ptr);
-  }
-  for (uint64_t hash = hash_bytes(text->data, text->length);; hash++) {
-    const Kernel *known = map_get(&lowerer->kernels, module.ptr, (intptr_t)hash);
-    if (known && mlirStringRefEqual(text_ref(known->fingerprint), text_ref(text)))
-      return known->name;
-    if (known)
-      continue;
-    Kernel kernel = {text, build_kernel(lowerer, loop, operands, module)};
-    map_put(arena, &lowerer->kernels, module.ptr, (intptr_t)hash,
-            arena_copy(arena, &kernel, sizeof kernel));
-    return kernel.name;
-  }
-}
-
-static MlirOperation build_launch(Lowerer *lowerer, Loop *loop) {
-  Job *job = lowerer->job;
+static MlirOperation build_launch(Outliner *outliner, Loop *loop) {
+  Job *job = outliner->job;
   Builder builder = builder_before(loop->op);
   builder.location = loop->location;
+  put_tensors_first(job, loop);
   VEC(MlirType) results = {0};
   FOR_EACH (output, loop->outputs) {
     if (!output->init.ptr)
@@ -191,7 +99,7 @@ static MlirOperation build_launch(Lowerer *lowerer, Loop *loop) {
   return BUILD(&builder, "npu.launch", OPERAND_LIST(operands), .results = results.items,
                .result_count = results.count,
                .attributes = {
-                   {"kernel", kernel_for(lowerer, loop, operands)},
+                   {"kernel", outline_kernel(outliner, loop, operands)},
                    SEGMENTS(&builder, operands.count - loop->outputs.count, loop->outputs.count)});
 }
 
@@ -215,13 +123,14 @@ static bool lower(Job *job, void *state) {
   progress->was_prepared = !progress->was_prepared && prepare(job);
   if (progress->was_prepared)
     return true;
-  choose_destinations(job);
-  Lowerer lowerer = {.job = job};
+  store_directly(job);
+  reuse_buffers(job);
+  Outliner outliner = {.job = job};
   MlirOperation *launches = NEW(&job->arena, MlirOperation, job->steps.count);
   FOR_EACH (step, job->steps) {
     progress->leaves_loops |= step->loop && step->loop->on_host;
     if (becomes_kernel(job, step->loop))
-      launches[job_index(job, step)] = build_launch(&lowerer, step->loop);
+      launches[job_index(job, step)] = build_launch(&outliner, step->loop);
     else if (step->obstacle || (step->loop && !step->loop->on_host))
       remark(location_of(step->op), "'%s' stays outside a kernel: it %s", op_name(step->op),
              step->obstacle ? step->obstacle : "works on memrefs and is too large for one");
@@ -229,8 +138,7 @@ static bool lower(Job *job, void *state) {
   FOR_EACH (step, job->steps)
     if (launches[job_index(job, step)].ptr)
       use_launch(job, step->loop, launches[job_index(job, step)]);
-  FOR_EACH (table, lowerer.all_tables)
-    mlirSymbolTableDestroy(*table);
+  outliner_finish(&outliner);
   return true;
 }
 

@@ -29,8 +29,7 @@ static void inline_launch(Job *job, MlirOperation launch, const Loop *kernel) {
   MlirValue *operands = NEW(&job->arena, MlirValue, operand_count(launch));
   for (int i = 0; i < operand_count(launch); i++)
     operands[i] = (result_count(launch) ? as_tensor : as_memref)(&builder, operand(launch, i));
-  Loop *loop = loop_copy_into(loop_new(&job->arena, kernel, kernel->rank, kernel->sizes), kernel,
-                              index_map_identity(&job->arena, kernel->rank), NULL);
+  Loop *loop = loop_clone(kernel);
   loop->location = builder.location;
   loop->is_kernel = true;
   FOR_EACH (input, loop->inputs)

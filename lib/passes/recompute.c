@@ -1,6 +1,7 @@
 // Moves a producer into loops that read it through a broadcast, transpose, slice or reshape.
 #include "analysis/fit.h"
 #include "analysis/inline.h"
+#include "analysis/views.h"
 #include "passes/fusion.h"
 
 // Costs are in cycles for one vector, times elements.

@@ -2,8 +2,8 @@
 // errors.
 #include "runtime/stock.h"
 
+#include "analysis/body_write.h"
 #include "analysis/loop_read.h"
-#include "analysis/loop_write.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
 
@@ -60,8 +60,8 @@ static void check_slice(Sizes *sizes, MlirOperation op) {
   Builder builder = builder_before(op);
   int next[COUNT(lists)] = {tensor + 1}; // The operand for each list's next `?` entry.
   for (int i = 1; i < COUNT(lists); i++)
-    next[i] = next[i - 1] +
-              mlirDenseI32ArrayGetElement(attribute(op, "operandSegmentSizes"), tensor + i);
+    next[i] =
+        next[i - 1] + mlirDenseI32ArrayGetElement(attribute(op, "operandSegmentSizes"), tensor + i);
   for (int dim = 0; dim < rank_of(operand(op, tensor)); dim++) {
     MlirValue entries[COUNT(lists)];
     for (int i = 0; i < COUNT(lists); i++) {

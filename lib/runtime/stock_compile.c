@@ -24,7 +24,8 @@
 // Gives the function a known name, and leaves all else to be dropped unless the function uses it.
 static bool isolate_entry(MlirOperation module, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(module);
-  for (MlirOperation op = mlirBlockGetFirstOperation(first_block(module)), next; op.ptr; op = next) {
+  for (MlirOperation op = mlirBlockGetFirstOperation(first_block(module)), next; op.ptr;
+       op = next) {
     next = mlirOperationGetNextInBlock(op);
     if (attribute(op, "sym_name").ptr)
       mlirOperationSetAttributeByName(op, ref("sym_visibility"),

@@ -2,8 +2,8 @@
 // scalar ops give each the value that it has in a kernel.
 #include "runtime/stock.h"
 
+#include "analysis/body_write.h"
 #include "analysis/formula.h"
-#include "analysis/loop_write.h"
 
 #define FITS "b >= 0 & b < WIDTH"
 #define TWO_TO_31 "2147483648"
@@ -38,17 +38,17 @@ static void define_integer_op(MlirOperation op) {
 
 // Out of range, x86 gives the smallest integer of 32 or 64 bits, and narrower types wrap that.
 static void define_cast(MlirOperation op, NpuType to) {
-  const char *wide =
-      op_is(op, "arith.fptoui")
-          ? "top = x >= " TWO_TO_63 "; y = top ? x - " TWO_TO_63 " : x;"
-            "n = to_i64(abs(y) < " TWO_TO_63 " ? y : -" TWO_TO_63 ") ^ to_i64(top) << 63"
-      : to == NPU_I64 ? "n = to_i64(abs(x) < " TWO_TO_63 " ? x : -" TWO_TO_63 ")"
-                      : "n = to_i32(abs(x) < " TWO_TO_31 " ? x : -" TWO_TO_31 ")";
+  const char *wide = op_is(op, "arith.fptoui")
+                         ? "top = x >= " TWO_TO_63 "; y = top ? x - " TWO_TO_63 " : x;"
+                           "n = to_i64(abs(y) < " TWO_TO_63 " ? y : -" TWO_TO_63
+                           ") ^ to_i64(top) << 63"
+                     : to == NPU_I64 ? "n = to_i64(abs(x) < " TWO_TO_63 " ? x : -" TWO_TO_63 ")"
+                                     : "n = to_i32(abs(x) < " TWO_TO_31 " ? x : -" TWO_TO_31 ")";
   Arena arena = {0};
   Builder builder = builder_before(op);
-  const char *formula = format(&arena, "x = to_%s(a); %s; to_%s(n)",
-                               TYPES[compute_type(type_of(operand(op, 0)))].name, wide,
-                               TYPES[to].name);
+  const char *formula =
+      format(&arena, "x = to_%s(a); %s; to_%s(n)",
+             TYPES[compute_type(type_of(operand(op, 0)))].name, wide, TYPES[to].name);
   replace(op, BUILD_FORMULA(&builder, formula, operand(op, 0)));
   arena_free(&arena);
 }
@@ -91,9 +91,9 @@ static void call_library(MlirOperation op, const char *name) {
   MlirType type = mlirValueGetType(result(op, 0));
   declare_function(enclosing(op, "builtin.module"), name,
                    mlirFunctionTypeGet(builder.context, 1, &type, 1, &type));
-  replace(op, BUILD_VALUE(
-                  &builder, "func.call", OPERANDS(operand(op, 0)), RESULT(type),
-                  .attributes = {{"callee", mlirFlatSymbolRefAttrGet(builder.context, ref(name))}}));
+  replace(op, BUILD_VALUE(&builder, "func.call", OPERANDS(operand(op, 0)), RESULT(type),
+                          .attributes = {
+                              {"callee", mlirFlatSymbolRefAttrGet(builder.context, ref(name))}}));
 }
 
 static MlirWalkResult keep_value(MlirOperation op, void *unused) {

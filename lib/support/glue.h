@@ -29,7 +29,8 @@ MlirOperation glue_definition(MlirValue value);
 enum { EFFECT_READ = 1, EFFECT_WRITE = 2 };
 // What the op, or an op inside it, may do to memory. An unknown op may do both.
 unsigned glue_effects(MlirOperation op);
-bool glue_is_dead(MlirOperation op);
+// Whether nothing but its results can keep the op alive.
+bool glue_can_drop(MlirOperation op);
 
 // The operand that a destination-style op writes `result` into, or null.
 MlirValue glue_destination(MlirValue result);

@@ -51,6 +51,11 @@ MlirAttribute signature_attribute(MlirOperation function, const char *list, int 
   return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(all, index), ref(name));
 }
 
+bool is_plain_tensor(MlirValue value) {
+  return is_tensor(value) && rank_of(value) <= NPU_MAX_RANK && type_of(value) != NPU_NO_TYPE &&
+         !mlirRankedTensorTypeGetEncoding(mlirValueGetType(value)).ptr;
+}
+
 int shape_of(MlirType type, int64_t shape[NPU_MAX_RANK]) {
   GlueShape found = glue_shape(type);
   for (int dim = 0; dim < found.rank && dim < NPU_MAX_RANK; dim++)
@@ -109,12 +114,33 @@ Ops host_ops(Arena *arena, MlirOperation root) {
   return ops;
 }
 
+// Passes leave many dead generics, and upstream is slow to collect the effects of each.
+static bool only_computes(MlirOperation op) {
+  if (!op_is(op, "linalg.generic"))
+    return false;
+  for (int i = operand_count(op); i-- > 0;)
+    if (is_memref(operand(op, i)))
+      return false;
+  FOR_OPS (inner, first_block(op))
+    if (!op_in(inner, "arith.") && !op_in(inner, "math.") && !op_is(inner, "linalg.yield"))
+      return false;
+  return true;
+}
+
+bool is_dead(MlirOperation op) {
+  int count = result_count(op);
+  for (int i = 0; i < count; i++)
+    if (mlirValueGetFirstUse(result(op, i)).ptr)
+      return false;
+  return count && (only_computes(op) || glue_can_drop(op));
+}
+
 bool erase_dead_ops(MlirOperation root) {
   Arena arena = {0};
   Ops ops = host_ops(&arena, root);
   bool erased = false;
   for (int i = ops.count; i-- > 0;)
-    if (result_count(ops.items[i]) && glue_is_dead(ops.items[i])) {
+    if (is_dead(ops.items[i])) {
       mlirOperationDestroy(ops.items[i]);
       erased = true;
     }

@@ -71,6 +71,8 @@ MlirAttribute signature_attribute(MlirOperation function, const char *list, int 
 static inline bool is_tensor(MlirValue v) { return mlirTypeIsARankedTensor(mlirValueGetType(v)); }
 static inline bool is_memref(MlirValue v) { return mlirTypeIsAMemRef(mlirValueGetType(v)); }
 static inline bool is_shaped(MlirValue v) { return is_tensor(v) || is_memref(v); }
+// A tensor with no encoding, of an element type and a rank that kernels take.
+bool is_plain_tensor(MlirValue value);
 // -1 for anything but a ranked tensor or memref.
 static inline int type_rank(MlirType type) { return glue_shape(type).rank; }
 static inline int rank_of(MlirValue v) { return type_rank(mlirValueGetType(v)); }
@@ -88,6 +90,8 @@ bool constant_bits(MlirValue value, Bits *bits);
 
 // Every op under `root`, parents first, but not what is inside kernels and linalg bodies.
 Ops host_ops(Arena *arena, MlirOperation root);
+// Whether the op has results, and nothing needs them or it.
+bool is_dead(MlirOperation op);
 // Erases the ops under `root` that nothing needs, from last to first. Returns whether it found any.
 bool erase_dead_ops(MlirOperation root);
 
