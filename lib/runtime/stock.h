@@ -3,6 +3,7 @@
 #ifndef NPU_RUNTIME_STOCK_H
 #define NPU_RUNTIME_STOCK_H
 
+#include "analysis/kernels.h"
 #include "mlir-c/ExecutionEngine.h"
 #include "npu/Program.h"
 #include "runtime/cpu_launch.h"
@@ -31,8 +32,10 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
 void stock_destroy(StockProgram *program);
 
 // The steps of stock_compile. With `takes_loops`, the CPU back end runs the host loops too.
+void guard_folds(MlirOperation module);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
-bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bool takes_loops);
+bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
+                   bool takes_loops);
 void define_values(MlirOperation module);
 void keep_values(MlirOperation module);
 void stock_register_callbacks(MlirExecutionEngine engine);

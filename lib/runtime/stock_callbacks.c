@@ -4,7 +4,6 @@
 #include "runtime/stock.h"
 
 #include "analysis/fit.h"
-#include "analysis/kernels.h"
 #include "analysis/loop_read.h"
 #include "analysis/loop_write.h"
 
@@ -12,7 +11,7 @@ typedef struct {
   Arena *arena, scratch;
   StockProgram *program;
   Sizes sizes;
-  Kernels kernels;
+  Kernels *kernels;
   Map buffers; // For each function: where its launches put their words.
   Ops obsolete;
 } Rewriter;
@@ -117,7 +116,7 @@ static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
   }
   if (!enclosing(op, "func.func").ptr)
     return fail(location_of(op), "cannot run pointwise work outside a func.func");
-  const Loop *loop = launches      ? kernel_of_launch(&rewriter->kernels, op)
+  const Loop *loop = launches      ? kernel_of_launch(rewriter->kernels, op)
                      : takes_loops ? loop_read(&reader, op)
                                    : NULL;
   if (loop && loop->inputs.count + loop->outputs.count <= MAX_KERNEL_ARGUMENTS)
@@ -125,10 +124,10 @@ static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
   return loop || !launches;
 }
 
-bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, bool takes_loops) {
-  Rewriter rewriter = {.arena = arena, .program = program};
+bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
+                   bool takes_loops) {
+  Rewriter rewriter = {.arena = arena, .program = program, .kernels = kernels};
   rewriter.sizes.arena = &rewriter.scratch;
-  rewriter.kernels.sizes = &rewriter.sizes;
   mlirOperationWalk(module, collect, &rewriter, MlirWalkPreOrder);
   Ops found = rewriter.obsolete;
   rewriter.obsolete = (Ops){0};

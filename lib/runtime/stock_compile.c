@@ -6,11 +6,17 @@
 #include <stdlib.h>
 
 #define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
+// That pattern makes an invalid op of a reshape whose sizes turn out to be 0 and `?`.
+#define SIMPLIFY "canonicalize{disable-patterns=CollapseShapeOpMemRefCastFolder}"
 #define BUFFERIZE                                                                                  \
   "convert-elementwise-to-linalg,empty-tensor-to-alloc-tensor,"                                    \
   "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "               \
-  "function-boundary-type-conversion=identity-layout-map},canonicalize"
-#define DEALLOCATE "buffer-deallocation-pipeline,func.func(optimize-allocation-liveness)"
+  "function-boundary-type-conversion=identity-layout-map}," SIMPLIFY
+// The steps of buffer-deallocation-pipeline, which has no way to leave a pattern out.
+#define DEALLOCATE                                                                                 \
+  "expand-realloc{emit-deallocs=false},ownership-based-buffer-deallocation," SIMPLIFY              \
+  ",buffer-deallocation-simplification,bufferization-lower-deallocations,cse," SIMPLIFY            \
+  ",func.func(optimize-allocation-liveness)"
 // Half types go through f32 one op at a time, so that each op rounds as it is written.
 #define TO_LOOPS                                                                                   \
   "convert-bufferization-to-memref,convert-linalg-to-loops,expand-strided-metadata,"               \
@@ -22,7 +28,7 @@
   "convert-to-llvm,reconcile-unrealized-casts"
 
 // Gives the function a known name, and leaves all else to be dropped unless the function uses it.
-static bool isolate_entry(MlirOperation module, MlirOperation function) {
+static void isolate_entry(MlirOperation module, MlirOperation function) {
   MlirContext context = mlirOperationGetContext(module);
   for (MlirOperation op = mlirBlockGetFirstOperation(first_block(module)), next; op.ptr;
        op = next) {
@@ -33,14 +39,11 @@ static bool isolate_entry(MlirOperation module, MlirOperation function) {
     else if (op_is(op, "builtin.module"))
       mlirOperationDestroy(op);
   }
-  if (mlirLogicalResultIsFailure(
-          mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module)))
-    return fail(location_of(function),
-                "cannot run a module that holds unregistered ops with regions");
+  // This fails only around unregistered ops, which a session does not parse.
+  mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module);
   mlirOperationSetAttributeByName(function, ref("sym_name"), string_attribute(context, ENTRY_NAME));
   mlirOperationRemoveAttributeByName(function, ref("sym_visibility"));
   mlirOperationSetAttributeByName(function, ref("llvm.emit_c_interface"), mlirUnitAttrGet(context));
-  return true;
 }
 
 // The caller's tensors are not ours to overwrite.
@@ -75,26 +78,42 @@ static bool all_functions_defined(MlirOperation module) {
   return true;
 }
 
+// Upstream's passes also simplify what is inside kernels, so those are read first.
+static bool read_kernels(Kernels *kernels, MlirOperation module) {
+  Ops ops = host_ops(kernels->sizes->arena, module);
+  FOR_EACH (op, ops)
+    if (op_is(*op, "npu.launch") && !kernel_of_launch(kernels, *op))
+      return false;
+  return true;
+}
+
+static bool lower_to_buffers(Arena *arena, StockProgram *program, MlirOperation module,
+                             MlirOperation function, bool takes_loops) {
+  Arena scratch = {0};
+  Kernels kernels = {.sizes = &(Sizes){.arena = &scratch}};
+  protect_arguments(&scratch, function);
+  guard_folds(module);
+  bool ok = read_kernels(&kernels, module) && add_runtime_checks(module, takes_loops) &&
+            run_pipeline(module, BUFFERIZE) &&
+            (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
+            add_callbacks(arena, program, module, &kernels, takes_loops);
+  arena_free(&scratch);
+  return ok;
+}
+
 static bool lower(Arena *arena, StockProgram *program, MlirOperation module, MlirOperation function,
                   NpuLowering lowering) {
-  Arena scratch = {0};
-  bool ok = isolate_entry(module, function) && run_pipeline(module, "symbol-dce") &&
-            all_functions_defined(module) &&
-            (lowering == NPU_KERNELS || run_pipeline(module, "npu-lower-to-upstream")) &&
-            (lowering != NPU_STOCK_FUSED || run_pipeline(module, FUSE)) &&
-            add_runtime_checks(module, lowering == NPU_KERNELS);
-  if (ok)
-    protect_arguments(&scratch, function);
-  ok = ok && run_pipeline(module, BUFFERIZE) &&
-       (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
-       add_callbacks(arena, program, module, lowering == NPU_KERNELS) &&
-       run_pipeline(module, TO_LOOPS);
-  arena_free(&scratch);
-  if (ok && lowering != NPU_STOCK_FUSED) // A peer in benchmarks does no work for our sake.
+  isolate_entry(module, function);
+  if (!run_pipeline(module, "symbol-dce") || !all_functions_defined(module) ||
+      (lowering != NPU_KERNELS && !run_pipeline(module, "npu-lower-to-upstream")) ||
+      (lowering == NPU_STOCK_FUSED && !run_pipeline(module, FUSE)) ||
+      !lower_to_buffers(arena, program, module, function, lowering == NPU_KERNELS) ||
+      !run_pipeline(module, TO_LOOPS))
+    return false;
+  if (lowering != NPU_STOCK_FUSED) // A peer in benchmarks does no work for our sake.
     define_values(module);
-  if (ok)
-    keep_values(module);
-  return ok && run_pipeline(module, TO_LLVM);
+  keep_values(module);
+  return run_pipeline(module, TO_LLVM);
 }
 
 // On small tensors, optimising takes far longer than running.

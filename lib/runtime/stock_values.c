@@ -27,6 +27,23 @@ static void replace(MlirOperation op, MlirValue value) {
   mlirOperationDestroy(op);
 }
 
+// Upstream folds atan2(0, 0) to NaN. Beside a zero, only the sign of the second operand counts.
+static MlirWalkResult guard_fold(MlirOperation op, void *unused) {
+  (void)unused;
+  if (op_is(op, "math.atan2") && !is_shaped(result(op, 0)) &&
+      type_of(result(op, 0)) != NPU_NO_TYPE) {
+    Builder builder = builder_before(op);
+    mlirOperationSetOperand(op, 1,
+                            BUILD_FORMULA(&builder, "a == 0 & b == 0 ? copysign(1, b) : b",
+                                          operand(op, 0), operand(op, 1)));
+  }
+  return op_is(op, "npu.kernel") ? MlirWalkResultSkip : MlirWalkResultAdvance;
+}
+
+void guard_folds(MlirOperation module) {
+  mlirOperationWalk(module, guard_fold, NULL, MlirWalkPreOrder);
+}
+
 static void define_integer_op(MlirOperation op) {
   for (int i = 0; i < COUNT(INTEGER_OPS); i++)
     if (op_is(op, INTEGER_OPS[i].name)) {

@@ -22,6 +22,11 @@
 // RUN: %{run} near_zero --input '1.0e-10 : f32' >> %t
 // RUN: env NPU_MLIR_OPTIMISE_HOST=0 %{run} near_zero --input '1.0e-10 : f32' >> %t
 // CHECK-COUNT-4: 1.0e-10 : f32
+// RUN: %{run} at_the_origin --input 'dense<5> : tensor<2xi32>' --check >> %t
+// CHECK-NEXT: dense<[0.0, 0.0]> : tensor<2xf32>
+// CHECK-NEXT: 3.1415927 : f32
+// RUN: %{run} reshape_nothing --input 'dense<> : tensor<3x0xf32>' --check >> %t
+// CHECK-NEXT: dense<> : tensor<0xf32>
 // RUN: %{run} beside_other_symbols --input '3 : i32' >> %t
 // CHECK-NEXT: 6 : i32
 // RUN: FileCheck %s < %t
@@ -60,6 +65,27 @@ func.func @near_zero(%a: f32) -> (f32, f32) {
   %grown = math.expm1 %a : f32
   %logarithm = math.log1p %a : f32
   return %grown, %logarithm : f32, f32
+}
+
+// Upstream's canonicalization would find the zeros, in a kernel and outside, and fold to NaN.
+func.func @at_the_origin(%a: tensor<2xi32>) -> (tensor<2xf32>, f32) {
+  cf.br ^body
+^body:
+  %none = arith.xori %a, %a : tensor<2xi32>
+  %zeros = arith.sitofp %none : tensor<2xi32> to tensor<2xf32>
+  %angles = math.atan2 %zeros, %zeros : tensor<2xf32>
+  %zero = arith.constant 0.0 : f32
+  %negative_zero = arith.constant -0.0 : f32
+  %angle = math.atan2 %zero, %negative_zero : f32
+  return %angles, %angle : tensor<2xf32>, f32
+}
+
+func.func @reshape_nothing(%x: tensor<?x0xf32>) -> tensor<?xf32> {
+  cf.br ^body
+^body:
+  %any = tensor.cast %x : tensor<?x0xf32> to tensor<?x?xf32>
+  %y = tensor.collapse_shape %any [[0, 1]] : tensor<?x?xf32> into tensor<?xf32>
+  return %y : tensor<?xf32>
 }
 
 // What the entry does not use is dropped, whatever it is.
