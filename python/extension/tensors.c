@@ -1,6 +1,8 @@
 // Reads tensors through DLPack's C exchange table, which needs no link to libtorch.
 #include "extension.h"
 
+#include "runtime/tensors.h"
+
 #include <string.h>
 
 // The layouts that DLPack 1.x fixes.
@@ -94,7 +96,29 @@ bool read_tensor(PyObject *object, bool writes, NpuTensor *tensor) {
     return false;
   tensor->data = (void *)((uintptr_t)described.data + described.byte_offset);
   tensor->type = type_for(described.code, described.bits);
-  return set_shape(tensor, described.rank, described.shape, described.strides, 1);
+  if (!set_shape(tensor, described.rank, described.shape, described.strides, 1))
+    return false;
+  if (described.data || !tensor_elements(tensor))
+    return true;
+  PyErr_SetString(PyExc_ValueError, "a tensor has no memory, as fake and zero tensors have none");
+  return false;
+}
+
+static int64_t read_integer(PyObject *object, NpuType type) {
+  bool is_unsigned = type >= NPU_U8 && type <= NPU_U64;
+  int bits = type == NPU_INDEX ? 64 : 8 << (type - (is_unsigned ? NPU_U8 : NPU_I8));
+  PyObject *whole = PyNumber_Index(object);
+  if (!whole)
+    return 0;
+  int64_t value =
+      is_unsigned ? (int64_t)PyLong_AsUnsignedLongLong(whole) : PyLong_AsLongLong(whole);
+  int64_t beyond = bits == 64    ? 0
+                   : is_unsigned ? value >> bits
+                                 : (value < 0 ? ~value : value) >> (bits - 1);
+  if (beyond && !PyErr_Occurred())
+    PyErr_Format(PyExc_OverflowError, "%S does not fit %si%d", whole, is_unsigned ? "u" : "", bits);
+  Py_DECREF(whole);
+  return value;
 }
 
 bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *tensor) {
@@ -110,9 +134,7 @@ bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *te
   } else if (type == NPU_F16 || type == NPU_BF16) {
     return read_tensor(object, false, tensor);
   } else {
-    *storage = type == NPU_BOOL  ? PyObject_IsTrue(object)
-               : type == NPU_U64 ? (int64_t)PyLong_AsUnsignedLongLong(object)
-                                 : PyLong_AsLongLong(object);
+    *storage = type == NPU_BOOL ? PyObject_IsTrue(object) : read_integer(object, type);
   }
   return !PyErr_Occurred();
 }

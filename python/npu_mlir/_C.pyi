@@ -38,8 +38,8 @@ class Call:
         dtypes: tuple[Any, ...],
         allocate: _Allocator,
         allocate_on_host: _Allocator,
-        after_write: Callable[[list[Any]], Any] | None,
-        on_overlap: Callable[[list[Any]], Any] | None,
+        before_write: Callable[[list[Any]], Any] | None,
+        fallback: Callable[[list[Any]], Any] | None,
         device: Device = ...,
         /,
     ) -> None: ...

@@ -3,6 +3,7 @@
 `torch.compile(model, backend="npu_mlir")` needs no import of this package.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,20 +13,22 @@ from npu_mlir._function import Function, compile
 __all__ = ["CompileError", "Function", "compile", "explain", "export", "statistics"]
 
 
-def explain(fn: Callable[..., Any], *args: Any, target: str | None = None, **kwargs: Any) -> str:
+def explain(
+    fn: Callable[..., Any], *args: Any, target: str | os.PathLike[str] | None = None, **kwargs: Any
+) -> str:
     """Report the kernels of `fn(*args, **kwargs)`, and all that the target cannot run.
 
-    Runs `fn` once, on copies of the tensor arguments.
+    Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
     """
     from npu_mlir import _inspect  # PyTorch is slow to import, and `compile` does not need it.
 
-    return _inspect.explain(fn, args, kwargs, target)
+    return _inspect.explain(fn, args, kwargs, os.fspath(target) if target else None)
 
 
 def export(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
     """Return the pointwise work of `fn(*args, **kwargs)` as MLIR that `npu-opt` reads.
 
-    Runs `fn` once, on copies of the tensor arguments.
+    Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
     """
     from npu_mlir import _inspect
 

@@ -103,5 +103,5 @@ def compile_segment(
             return in_pytorch(arguments)
 
         return uncompiled
-    after_write = torch._C._increment_version
-    return _C.Call(program, DTYPES, allocate, on_host, after_write, in_pytorch, *driver).run
+    before_write = torch._C._increment_version
+    return _C.Call(program, DTYPES, allocate, on_host, before_write, in_pytorch, *driver).run

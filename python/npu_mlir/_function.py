@@ -19,9 +19,22 @@ def _allocate_array(sizes: tuple[int, ...], strides: tuple[int, ...], name: str)
     if name == "bfloat16":  # NumPy has no such type.
         import torch
 
-        return torch.empty_strided(sizes, strides, dtype=torch.bfloat16)
+        return torch.empty_strided(sizes, strides, dtype=torch.bfloat16, device="cpu")
     order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
     return numpy.empty([sizes[dim] for dim in order], name).transpose(numpy.argsort(order))
+
+
+def _as_plain_tensor(tensor: Any, is_written: bool) -> Any:
+    import torch
+
+    if tensor.device.type != "cpu":
+        raise ValueError(f"the function runs on the CPU, but a tensor is on {tensor.device}")
+    if not is_written:
+        return tensor.resolve_neg()  # DLPack has no such flag.
+    if tensor.is_neg():
+        raise ValueError("a memref argument cannot be a negated view; call resolve_neg() on it")
+    torch.autograd.graph.increment_version(tensor)
+    return tensor
 
 
 def _as_array(value: Any, name: str, is_written: bool) -> Any:
@@ -29,9 +42,7 @@ def _as_array(value: Any, name: str, is_written: bool) -> Any:
 
     loaded = sys.modules.get("torch")
     if loaded and isinstance(value, loaded.Tensor):
-        if value.device.type != "cpu":
-            raise ValueError(f"the function runs on the CPU, but a tensor is on {value.device}")
-        return value.resolve_neg()
+        return _as_plain_tensor(value, is_written)
     if isinstance(value, numpy.ndarray):
         return value
     if hasattr(value, "__dlpack__"):
@@ -41,7 +52,7 @@ def _as_array(value: Any, name: str, is_written: bool) -> Any:
     if name == "bfloat16":
         import torch
 
-        return torch.tensor(value, dtype=torch.bfloat16)
+        return torch.tensor(value, dtype=torch.bfloat16, device="cpu")
     return numpy.asarray(value, name)
 
 
@@ -74,4 +85,4 @@ def compile(
     source: str | bytes, *, entry: str | None = None, target: str | os.PathLike[str] | None = None
 ) -> Function:
     """Compile MLIR text or bytecode through the whole pipeline, to run on the CPU."""
-    return Function(_C.Program(source, "<source>", entry, target and os.fspath(target) or None))
+    return Function(_C.Program(source, "<source>", entry, os.fspath(target) if target else None))

@@ -65,7 +65,11 @@ def _record(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) 
     eagerly = {"force_non_lazy_backward_lowering": True}
     with torch._dynamo.config.patch(limits), torch._functorch.config.patch(eagerly):
         backend = lambda graph, inputs: compile_graph(graph, inputs, target, recorder)
-        torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
+        try:
+            torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
+        finally:
+            # Our entries would count against the limit on the user's own compilations of `fn`.
+            torch._dynamo.reset_code_caches()
     return recorder
 
 

@@ -276,7 +276,7 @@ def _pad(call: Call) -> Value:
         raise Unsupported("it is not pointwise")
     try:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            rounded = torch.full((), fill, dtype=call.result.dtype)
+            rounded = torch.full((), fill, dtype=call.result.dtype, device="cpu")
     except RuntimeError as error:
         raise Unsupported("its fill value overflows") from error
     bits = rounded.view(1).view(torch.uint8).flip(0).numpy().tobytes().hex()

@@ -85,11 +85,11 @@ def allocate(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtyp
         # Free what does not fit before asking for more.
         _entries[:] = [each for each in _entries if not each.is_free()]
         tensor = allocate_fresh(sizes, strides, dtype)
-        if sum(each.nbytes for each in _entries) + nbytes <= limit:
-            _entries.append(_Entry(tensor.untyped_storage(), nbytes, time.monotonic()))
         if not _is_watched:
-            _is_watched = True
             threading.Thread(
                 target=_let_go_of_idle_entries, name="npu_mlir pool", daemon=True
             ).start()
+            _is_watched = True  # Not before, or Ctrl-C could leave the pool with no thread.
+        if sum(each.nbytes for each in _entries) + nbytes <= limit:
+            _entries.append(_Entry(tensor.untyped_storage(), nbytes, time.monotonic()))
         return tensor

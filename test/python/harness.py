@@ -47,13 +47,17 @@ def compiled(fn, target=None, **options):
     return torch.compile(fn, backend=backend, **options), tally
 
 
-def run_without_dynamo(fn, *tensors, target=None):
+def without_dynamo(fn, *tensors, target=None):
     """Many times faster, for tests of single ops."""
     tally = Tally()
     traced = make_fx(lambda *args: tree_leaves(fn(*args)), decompositions(), "fake")(*tensors)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "npu_mlir")
-        function = as_function(partition(traced, target, tally), traced, boxed=False)
+        return as_function(partition(traced, target, tally), traced, boxed=False), tally
+
+
+def run_without_dynamo(fn, *tensors, target=None):
+    function, tally = without_dynamo(fn, *tensors, target=target)
     return function(*tensors), tally
 
 
@@ -80,6 +84,12 @@ def check(fn, make_calls, exact=True, all_compiled=True, **options):
     assert tally.ops
     assert not (all_compiled and tally.pointwise_left)
     return tally
+
+
+def small_model():
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv1d(2, 4, 3), torch.nn.BatchNorm1d(4), torch.nn.ReLU(inplace=True)]
+    return torch.nn.Sequential(*layers, torch.nn.Linear(6, 8), torch.nn.GELU(), torch.nn.GLU())
 
 
 def ramp(*shape, dtype=torch.float32, low=-3.0, high=3.0):

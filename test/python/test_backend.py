@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import assert_same, check, compiled, ramp
+from harness import assert_same, check, compiled, ramp, small_model
 
 import npu_mlir
 
@@ -15,11 +15,6 @@ BF16, F16, F64 = torch.bfloat16, torch.float16, torch.float64
 
 def host(value, dtype=F64):
     return torch.tensor(value, dtype=dtype)
-
-
-def test_the_entry_point_needs_no_import():
-    x = ramp(5)
-    assert_same(torch.compile(lambda x: x * 3 - 1, backend="npu_mlir")(x), x * 3 - 1)
 
 
 def test_a_pointwise_graph_is_one_call():
@@ -239,14 +234,6 @@ def test_results_are_ordinary_tensors(tmp_path):
     assert_same((torch.load(tmp_path / "a.pt"), b.share_memory_()), (x[:9], x))
 
 
-def test_a_write_is_known_to_autograd():
-    x = ramp(4)
-    loss = (torch.ones(4, requires_grad=True) * x).sum()
-    compiled(lambda x: x.add_(1))[0](x)
-    with pytest.raises(RuntimeError, match="modified by an inplace"):
-        loss.backward()
-
-
 def test_other_ops_run_between_kernels():
     def fn(x, w):
         y = torch.fft.rfft((x * 2) @ w).abs()
@@ -282,12 +269,6 @@ def test_many_inputs_and_reused_values():
     check(fn, lambda: [tuple(ramp(6, high=k) for k in range(300))])
 
 
-def small_model():
-    torch.manual_seed(0)
-    layers = [torch.nn.Conv1d(2, 4, 3), torch.nn.BatchNorm1d(4), torch.nn.ReLU(inplace=True)]
-    return torch.nn.Sequential(*layers, torch.nn.Linear(6, 8), torch.nn.GELU(), torch.nn.GLU())
-
-
 @pytest.mark.parametrize("foreach", [False, True])
 def test_training_with_a_compiled_optimizer(foreach):
     def train(wrap):
@@ -309,29 +290,6 @@ def test_training_with_a_compiled_optimizer(foreach):
 
     torch.testing.assert_close(train(wrap), train(lambda fn: fn), rtol=1e-4, atol=1e-4)
     assert [(tally.ops > 0, tally.pointwise_left) for tally in tallies] == [(True, [])] * 2
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
-def test_autocast_in_each_gradient_mode(mode):
-    model = small_model().eval()
-    function, tally = compiled(model)
-    with mode(), torch.autocast("cpu", BF16):
-        got, want = function(ramp(3, 2, 8)), model(ramp(3, 2, 8))
-    torch.testing.assert_close(got, want, rtol=0.02, atol=0.01)
-    assert tally.ops and got.requires_grad == want.requires_grad
-
-
-def test_modes_set_inside_the_function():
-    def fn(x, w):
-        with torch.no_grad(), torch.autocast("cpu", BF16):
-            y = (x @ w) * 2
-        torch.set_grad_enabled(False)
-        return y
-
-    with torch.enable_grad():
-        got = compiled(fn)[0](ramp(2, 2), ramp(2, 2).requires_grad_())
-        assert not torch.is_grad_enabled() and not got.requires_grad
-        assert_same(got, fn(ramp(2, 2), ramp(2, 2)))
 
 
 def test_calls_from_several_threads():
@@ -362,20 +320,12 @@ def test_every_target_gives_the_same_answers(target):
     check(fn, lambda: [(ramp(70, dtype=BF16), torch.arange(-30, 40))], target=target)
 
 
-@pytest.mark.parametrize(
-    "options, message", [({"target": "tpu"}, "ascend910b4"), ({"traget": "cpu"}, "traget")]
-)
-def test_wrong_options_are_named(options, message):
-    with pytest.raises(Exception, match=message):
-        torch.compile(lambda x: x + 2, backend="npu_mlir", options=options)(ramp(2))
-
-
 def test_a_target_file_is_read_once_a_compilation(tmp_path):
     path, small = tmp_path / "chip.yaml", (Path(__file__).parents[1] / "Inputs" / "small.yaml")
     fn = lambda x: ((x * 2).tan().sum(0) + 1).relu()
     for name, on_host in (("math.tan", True), ("math.cos", False)):
         path.write_text(small.read_text().replace("math.tan", name))
-        report = npu_mlir.explain(fn, ramp(2, 3), target=str(path))
+        report = npu_mlir.explain(fn, ramp(2, 3), target=path)
         assert ("small lacks 'math.tan'" in report) == on_host
     ours, theirs = ramp(2, 3).requires_grad_(), ramp(2, 3).requires_grad_()
     loss = compiled(fn, str(path))[0](ours).sum()

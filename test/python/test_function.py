@@ -51,6 +51,44 @@ def test_mistakes_are_named():
         scale(numpy.ones((2, 3), "f"))
 
 
+NEGATE = """
+func.func @f(%m: memref<?xbf16>, %s: bf16) -> tensor<?xbf16> {
+  %x = bufferization.to_tensor %m restrict : memref<?xbf16> to tensor<?xbf16>
+  %n = npu.neg %x : (tensor<?xbf16>) -> tensor<?xbf16>
+  bufferization.materialize_in_destination %n in writable %m
+      : (tensor<?xbf16>, memref<?xbf16>) -> ()
+  %y = npu.mul %n, %s : (tensor<?xbf16>, bf16) -> tensor<?xbf16>
+  return %y : tensor<?xbf16>
+}
+"""
+
+
+def test_a_tensor_is_written_on_the_cpu_and_autograd_knows():
+    x = torch.ones(2, dtype=torch.bfloat16)
+    with torch.device("meta"):
+        y = npu_mlir.compile(NEGATE)(x, 3.0)
+    assert (x.tolist(), x._version, y.tolist()) == ([-1, -1], 1, [-3, -3])
+
+
+def test_tensors_that_are_not_plain_memory():
+    scale, negate = npu_mlir.compile(SCALE), npu_mlir.compile(NEGATE)
+    assert scale(torch._neg_view(torch.ones(1, 3)), 2.0).tolist() == [[-2] * 3]
+    with pytest.raises(ValueError, match="negated view"):
+        negate(torch._neg_view(torch.ones(2, dtype=torch.bfloat16)), 1.0)
+    with pytest.raises(ValueError, match="no memory"):
+        scale(torch._efficientzerotensor(1, 3), 2.0)
+
+
+@pytest.mark.parametrize("name", ["i8", "i16", "i32", "i64", "ui8", "ui16", "ui32", "ui64"])
+def test_a_number_must_fit_its_type(name):
+    same = npu_mlir.compile(f"func.func @f(%n: {name}) -> {name} {{ return %n : {name} }}")
+    limits = numpy.iinfo(name.replace("i", "int"))
+    assert [same(limits.min), same(limits.dtype.type(limits.max))] == [limits.min, limits.max]
+    for number in (limits.min - 1, limits.max + 1):
+        with pytest.raises(OverflowError):
+            same(number)
+
+
 def test_a_failed_check_or_allocation_leaves_the_inputs_alone():
     function = npu_mlir.compile("""
       func.func @f(%m: memref<?xf32>, %a: tensor<?xf32>, %b: tensor<?xf32>, %n: index)

@@ -32,6 +32,14 @@ def test_explain_leaves_its_arguments_alone():
     assert not x.any()
 
 
+def test_explain_does_not_use_up_the_limit_on_recompilations():
+    fn, graphs = lambda x: x + 1, []
+    for _ in range(torch._dynamo.config.recompile_limit):
+        npu_mlir.explain(fn, ramp(3))
+    torch.compile(fn, backend=lambda graph, _: graphs.append(graph) or graph)(ramp(3))
+    assert len(graphs) == 1
+
+
 def test_export_is_read_by_the_tools():
     source = npu_mlir.export(lambda x: (x * 2).relu(), ramp(2, 3))
     lowered = subprocess.run(
