@@ -120,6 +120,14 @@ suite() {
 
 lit() { $VENV/python $LLVM/lit -sv --no-progress-bar --xunit-xml-output=build/results.xml "$@"; }
 
+# Python itself is not built with ASan, whose runtime must come first. It frees little at exit, so
+# test_extension.py looks for leaks in the plain build instead.
+sanitized_pytest() {
+  LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+    PYTHONPATH=$PWD/build/sanitized/python $VENV/python -m pytest -q --capture=sys --junitxml=build/results.xml "$@"
+}
+
 summarize() {
   printf '\n%d passed, %d failed%s\n' $passed $failed "$( ((skipped == 0)) || echo ", $skipped skipped")"
   ((failed == 0))
@@ -129,9 +137,10 @@ test_all() {
   set_up_python
   suite "lit, through npu-opt" lit test
   suite "lit, through stock mlir-opt and the plugin" lit -Ddriver=plugin test
-  configure_and_build build/sanitized -DNPU_SANITIZE=ON
+  configure_and_build build/sanitized -DNPU_SANITIZE=ON -DNPU_PYTHON=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
   suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
+  suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function}.py -k 'not billion'
   lint
   summarize
 }
