@@ -23,11 +23,17 @@ config.environment["PATH"] = os.pathsep.join(
 )
 config.environment["XDG_CACHE_HOME"] = str(build / "test" / "cache")
 # Stock tools cannot load, and plain C programs cannot link, code that needs a sanitizer's runtime.
-if "NPU_SANITIZE:BOOL=ON" not in (build / "CMakeCache.txt").read_text():
+is_plain = "NPU_SANITIZE:BOOL=ON" not in (build / "CMakeCache.txt").read_text()
+if is_plain:
     config.available_features.add("plain-build")
+else:
+    config.environment["ASAN_OPTIONS"] = "allocator_may_return_null=1"
+# Five seconds of CPU time and 2 GB. ASan reserves terabytes of addresses, so it gets no such cap.
+capped = "prlimit --cpu=5 --core=0" + " --as=2000000000" * is_plain
 config.substitutions += [
     ("%opt", stock_opt if driver == "plugin" else "npu-opt"),
     ("%stock_opt", stock_opt),
+    ("%capped", capped),
     ("%check_all", f"{sys.executable} {root / 'test' / 'Inputs' / 'check_all.py'}"),
     ("%plugin", str(plugin)),
     ("%python", sys.executable),

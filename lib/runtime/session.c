@@ -3,8 +3,10 @@
 #include "mlir-c/Pass.h"
 #include "npu/Dialect.h"
 #include "passes/passes.h"
+#include "runtime/nesting.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 #define LOWER_TOSA                                                                                 \
   "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith{include-apply-rescale},tosa-to-"    \
@@ -79,8 +81,15 @@ bool session_parse(Session *session, const NpuSource *source) {
     session->uses = source->length <= LARGEST_SHARED_SOURCE ? 0 : MOST_USES;
   }
   session->handler = mlirContextAttachDiagnosticHandler(session->context, record, session, NULL);
-  session->module = glue_parse(session->context, mlirStringRefCreate(source->data, source->length),
-                               source->name ? source->name : "");
+  MlirStringRef text = mlirStringRefCreate(source->data, source->length);
+  const char *name = source->name ? source->name : "";
+  char *refusal = nesting_error(text, name);
+  if (refusal) {
+    text_print(&session->messages, "%s", refusal);
+    free(refusal);
+    return false;
+  }
+  session->module = glue_parse(session->context, text, name);
   if (!session->module.ptr)
     return false;
   session->root = mlirModuleGetOperation(session->module);

@@ -1,7 +1,10 @@
 // Checks a profile's settings, and turns them into a Target and into its attribute.
-#include "support/builder.h"
-#include "target/target.h"
+#include "target/settings.h"
 
+#include "npu/Program.h"
+#include "support/builder.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -29,9 +32,18 @@ static const Field FIELDS[] = {
     FIELD(lacks, OP_MAPPING, true, 0, 0),
 };
 
+Word word_new(Arena *arena, MlirStringRef text, MlirLocation location) {
+  char *copy = NEW(arena, char, text.length + 1);
+  for (size_t i = 0; i < text.length; i++)
+    copy[i] = (char)(text.data[i] ? text.data[i] : '?');
+  return (Word){copy, location};
+}
+
 static bool expect_form(const Setting *setting, unsigned form) {
   static const char *const forms[] = {"one value", "a list", "a mapping"};
-  return setting->form == form ||
+  // YAML gives an empty word for a key whose entries are all commented out.
+  bool is_empty = setting->form == FORM_WORD && !*setting->words.items[0].text;
+  return setting->form == form || (is_empty && form == FORM_MAPPING) ||
          fail(setting->key.location, "'%s' must be %s", setting->key.text, forms[form]);
 }
 
@@ -50,10 +62,10 @@ static MlirAttribute read_name(const Setting *setting, const char **name) {
   const char *text = setting->words.items[0].text;
   size_t length =
       strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.- ");
-  if (!length || text[length] || length > 64)
+  if (!length || text[length] || length > NPU_MAX_TARGET_NAME)
     return NO_ATTRIBUTE(fail(setting->key.location,
-                             "'%s' must be 1 to 64 letters, digits, spaces, '_', '.' or '-'",
-                             setting->key.text));
+                             "'%s' must be 1 to %d ASCII letters, digits, spaces, '_', '.' or '-'",
+                             setting->key.text, NPU_MAX_TARGET_NAME));
   MlirAttribute string = string_attribute(context_of(setting), text);
   *name = mlirStringAttrGetValue(string).data;
   return string;
@@ -62,11 +74,12 @@ static MlirAttribute read_name(const Setting *setting, const char **name) {
 static MlirAttribute read_number(const Setting *setting, const Field *field, int64_t *number) {
   Word word = setting->words.items[0];
   char *end;
+  errno = 0;
   *number = strtoll(word.text, &end, strncasecmp(word.text, "0x", 2) == 0 ? 16 : 10);
   if (*end || end == word.text)
     return NO_ATTRIBUTE(fail(word.location, "'%s' must be a whole number in plain digits, not '%s'",
                              field->key, word.text));
-  if (*number < field->least || *number > field->most)
+  if (errno || *number < field->least || *number > field->most)
     return NO_ATTRIBUTE(fail(word.location, "'%s' must be from %" PRId64 " to %" PRId64 ", not %s",
                              field->key, field->least, field->most, word.text));
   return i64_attribute(context_of(setting), *number);

@@ -2,33 +2,35 @@
 #include "target/target.h"
 
 #include "support/file.h"
+#include "target/settings.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <strings.h>
 
-enum { MAX_FILE_BYTES = 1 << 16 };
+enum { MAX_FILE_BYTES = 1 << 16, MOST_ATTRIBUTE_PARTS = 4096 };
 
 static Word word_of(Arena *arena, MlirAttribute value, MlirLocation location) {
   if (mlirAttributeIsAString(value))
-    return (Word){c_string(arena, mlirStringAttrGetValue(value)), location};
+    return word_new(arena, mlirStringAttrGetValue(value), location);
   if (mlirAttributeIsAInteger(value) && element_type(mlirAttributeGetType(value)) == NPU_I64)
     return (Word){format(arena, "%" PRId64, mlirIntegerAttrGetValueInt(value)), location};
   return (Word){"?", location};
 }
 
-static Setting setting_of(Arena *arena, Word key, MlirAttribute value) {
+// Aliases can make a short text stand for a huge attribute, so each part takes from `room`.
+static Setting setting_of(Arena *arena, Word key, MlirAttribute value, int *room) {
   Setting setting = {.key = key};
   if (mlirAttributeIsADictionary(value)) {
     setting.form = FORM_MAPPING;
-    for (intptr_t i = 0; i < mlirDictionaryAttrGetNumElements(value); i++) {
+    for (intptr_t i = 0; i < mlirDictionaryAttrGetNumElements(value) && --*room >= 0; i++) {
       MlirNamedAttribute entry = mlirDictionaryAttrGetElement(value, i);
       Word name = {mlirIdentifierStr(entry.name).data, key.location};
-      PUSH(arena, setting.children, setting_of(arena, name, entry.attribute));
+      PUSH(arena, setting.children, setting_of(arena, name, entry.attribute, room));
     }
   } else if (mlirAttributeIsAArray(value)) {
     setting.form = FORM_LIST;
-    for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(value); i++)
+    for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(value) && --*room >= 0; i++)
       PUSH(arena, setting.words, word_of(arena, mlirArrayAttrGetElement(value, i), key.location));
   } else {
     PUSH(arena, setting.words, word_of(arena, value, key.location));
@@ -38,8 +40,10 @@ static Setting setting_of(Arena *arena, Word key, MlirAttribute value) {
 
 bool target_from_attribute(MlirAttribute profile, MlirLocation location, Target *target) {
   Arena arena = {0};
-  Setting settings = setting_of(&arena, (Word){"npu.target", location}, profile);
-  bool ok = target_from_settings(&settings, target);
+  int room = MOST_ATTRIBUTE_PARTS;
+  Setting settings = setting_of(&arena, (Word){"npu.target", location}, profile, &room);
+  bool ok = room >= 0 ? target_from_settings(&settings, target)
+                      : fail(location, "'npu.target' has more than %d parts", MOST_ATTRIBUTE_PARTS);
   arena_free(&arena);
   return ok;
 }

@@ -24,23 +24,6 @@ bool target_select(MlirOperation op, const char *request, Target *target);
 
 bool target_from_attribute(MlirAttribute profile, MlirLocation location, Target *target);
 
-// For the readers of profiles: one setting, with a location for each of its parts.
-typedef struct {
-  const char *text;
-  MlirLocation location;
-} Word;
-
-typedef struct Setting {
-  Word key;
-  enum { FORM_WORD, FORM_LIST, FORM_MAPPING } form;
-  VEC(Word) words;
-  VEC(struct Setting) children;
-} Setting;
-
-bool target_from_settings(const Setting *profile, Target *target);
-bool yaml_read_settings(Arena *arena, MlirContext context, const char *path, MlirStringRef text,
-                        Setting *profile);
-
 typedef struct {
   const char *name, *text;
 } BuiltinTarget;

@@ -1,6 +1,6 @@
 // Reads a target file into settings. Events are taken one at a time, so that nesting and aliases
 // are refused before they cost anything.
-#include "target/target.h"
+#include "target/settings.h"
 
 #include <yaml.h>
 
@@ -10,6 +10,7 @@ typedef struct {
   Arena *arena;
   MlirContext context;
   const char *path;
+  MlirStringRef text;
   yaml_parser_t parser;
   yaml_event_type_t event;
   Word word;
@@ -20,15 +21,30 @@ static MlirLocation location_at(const Reader *reader, yaml_mark_t mark) {
                                     (unsigned)mark.column + 1);
 }
 
+// For bytes that are not text, libyaml gives only an offset.
+static yaml_mark_t problem_mark(const Reader *reader) {
+  if (reader->parser.error != YAML_READER_ERROR)
+    return reader->parser.problem_mark;
+  yaml_mark_t mark = {0};
+  for (size_t at = 0; at < reader->parser.problem_offset; at++)
+    mark = reader->text.data[at] == '\n'
+               ? (yaml_mark_t){.line = mark.line + 1}
+               : (yaml_mark_t){.line = mark.line, .column = mark.column + 1};
+  return mark;
+}
+
 static bool advance(Reader *reader) {
   yaml_event_t event;
   if (!yaml_parser_parse(&reader->parser, &event))
-    return fail(location_at(reader, reader->parser.problem_mark), "not valid YAML: %s",
-                reader->parser.problem);
+    return fail(location_at(reader, problem_mark(reader)), "not valid YAML: %s",
+                reader->parser.problem ? reader->parser.problem : "out of memory");
   reader->event = event.type;
   reader->word = (Word){"", location_at(reader, event.start_mark)};
   if (event.type == YAML_SCALAR_EVENT)
-    reader->word.text = format(reader->arena, "%s", (const char *)event.data.scalar.value);
+    reader->word = word_new(
+        reader->arena,
+        mlirStringRefCreate((const char *)event.data.scalar.value, event.data.scalar.length),
+        reader->word.location);
   yaml_event_delete(&event);
   return reader->event != YAML_ALIAS_EVENT ||
          fail(reader->word.location, "a target file takes no aliases; write the value out");
@@ -93,8 +109,9 @@ static bool read_document(Reader *reader, Setting *profile) {
 
 bool yaml_read_settings(Arena *arena, MlirContext context, const char *path, MlirStringRef text,
                         Setting *profile) {
-  Reader reader = {.arena = arena, .context = context, .path = path};
-  yaml_parser_initialize(&reader.parser);
+  Reader reader = {.arena = arena, .context = context, .path = path, .text = text};
+  if (!yaml_parser_initialize(&reader.parser))
+    return fail(location_at(&reader, (yaml_mark_t){0}), "out of memory");
   yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text.data, text.length);
   bool ok = read_document(&reader, profile);
   yaml_parser_delete(&reader.parser);
