@@ -10,25 +10,38 @@
   "r = fma(n, 3.430249e-15, fma(n, 8.742278e-8, fma(n, -3.1415927, x))); q = r * r;"               \
   "y = fma(r * q, poly(q, -0.16666658, 0.00833303, -0.00019806842, 2.5994661e-6), r);"             \
   "near = from_bits(bits(y) ^ flips);"
-// With k = i >> 23, the bits i are those of a number that is 2^k (1 + m), for m near 0.
+// Finds k and a small m such that x is 2^k (1 + m).
+#define SPLIT_X                                                                                    \
+  "tiny = x < 0x1p-126; i = bits(tiny ? x * 0x1p24 : x) - 0x3F3504F3; e = to_f32(i >> 23);"        \
+  "k = tiny ? e - 24 : e; m = from_bits((i & 0x7FFFFF) + 0x3F3504F3) - 1;"
 #define LOG_OF_PARTS                                                                               \
   "y = fma(k, 0.6931471825, fma(m * m, poly(m, -0.4999999, 0.33333948, -0.25001788, 0.19962162,"   \
   "-0.16569932, 0.14916591, -0.14310655, 0.08742149), m));"
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): each formula spans lines.
 static const char *const F32_FORMULAS[NO_OPCODE] = {
-    // Rounding the f64 result makes it exact wherever it can be.
-    [OP_POWF] = "to_f32(powf(to_f64(a), to_f64(b)))",
+    // 2 to the b log2(a), in f64 and to 26 bits at least, so it is exact wherever it can be.
+    [OP_POWF] =
+        "x = abs(a);" SPLIT_X
+        "w = to_f64(m); l = fma(w, poly(w, 1.44269504094, -0.721347525214, 0.480898320728,"
+        "-0.360672800443, 0.288540643564, -0.240504178701, 0.206096261484, -0.179046879318,"
+        "0.159001354227, -0.156982606151, 0.15485853808, -0.0863465202931), to_f64(x == 0 ? -INF : "
+        "k));"
+        "t = clamp_max(clamp_min(l * to_f64(b), -160), 130); n = t + 0x1.80000000003FFp52;"
+        "y = to_f32(from_bits(bits(n) << 52) * poly(t - (n - 0x1.80000000003FFp52), 1, "
+        "0.69314720286,"
+        "0.240226479134, 0.0555033246026, 0.00961843735258, 0.00133988789636, 0.000153533744165));"
+        "odd = trunc(b) == b & trunc(b / 2) * 2 != b;"
+        "usual = trunc(b) != b & a < 0 ? NAN : odd ? copysign(y, a) : y;"
+        "x == INF | b == 0 | b - b != 0 ? to_f32(powf(to_f64(a), to_f64(b))) : x == x ? usual : a",
     // Adding 1.5 * 2^23 rounds to a whole number, and leaves its parity in the last bit.
     [OP_SIN] = "x = abs(a); t = fma(x, 0.318309886, 12582912); n = t - 12582912;"
                "flips = bits(t) << 31 ^ bits(a) & 0x80000000;" SINE_OF_REST
                "x > 0x1p19 ? to_f32(sin(to_f64(a))) : near",
     [OP_COS] = "x = abs(a); t = fma(x, 0.318309886, 0.5) + 12582912; n = t - 12582912 - 0.5;"
                "flips = bits(t) << 31;" SINE_OF_REST "x > 0x1p19 ? to_f32(cos(to_f64(a))) : near",
-    [OP_LOG] = "tiny = a < 0x1p-126; i = bits(tiny ? a * 0x1p24 : a) - 0x3F3504F3;"
-               "e = to_f32(i >> 23); k = tiny ? e - 24 : e;"
-               "m = from_bits((i & 0x7FFFFF) + 0x3F3504F3) - 1;" LOG_OF_PARTS
-               "a > 0 & a < INF ? y : a == 0 ? -INF : a < 0 ? NAN : a",
+    [OP_LOG] =
+        "x = a;" SPLIT_X LOG_OF_PARTS "a > 0 & a < INF ? y : a == 0 ? -INF : a < 0 ? NAN : a",
     [OP_LOG1P] = "k = to_f32(bits(a + 1) - 0x3F3504F3 >> 23); s = scale(1, -k);"
                  "m = fma(a, s, s - 1);" LOG_OF_PARTS
                  "a > -1 & a < INF ? copysign(y, a) : a == -1 ? -INF : a < -1 ? NAN : a",

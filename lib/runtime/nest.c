@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { FEW = 8, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
+enum { FEW = 8, TINY_BLOCK = 128, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
 
 static void swap_loops(LoopNest *nest, int a, int b) {
   int64_t size = nest->sizes[a], *steps = nest->steps[a];
@@ -63,27 +63,36 @@ static int best_row_loop(const LoopNest *nest) {
   return 1;
 }
 
-// A kernel call takes two loops, so a very short one goes outside them. It comes back to the same
-// memory, so the rows inside it are cut to what stays in the cache. `spare` is for the new loop.
+// A kernel call takes two loops, so a very short one gives its place to the longest outer loop.
+// The loops in between come back to the same memory, so the new rows are cut to what stays in the
+// cache. `spare` is for the loop over the cuts.
 static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
   if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->least_lanes &&
       nest->sizes[0] * nest->sizes[1] < SMALL_BLOCK)
     swap_loops(nest, 0, 1);
-  if (nest->sizes[1] >= FEW || nest->sizes[0] * nest->sizes[1] >= SMALL_BLOCK ||
-      nest->sizes[2] <= nest->sizes[1])
+  int64_t block = nest->sizes[0] * nest->sizes[1], rows = nest->sizes[1];
+  if (block >= (rows < FEW ? SMALL_BLOCK : TINY_BLOCK) || nest->rank == NPU_MAX_RANK)
     return;
-  int64_t rows = min64(nest->sizes[2], LARGE_BLOCK / nest->sizes[0] / nest->sizes[1]);
-  while (nest->sizes[2] % rows)
-    rows--;
-  if (rows <= nest->sizes[1] || nest->rank == NPU_MAX_RANK)
+  int longest = 0;
+  for (int dim = 2; dim < nest->rank && block <= LARGE_BLOCK; block *= nest->sizes[dim++]) {
+    int64_t cut = min64(nest->sizes[dim], LARGE_BLOCK / block);
+    while (cut > rows && nest->sizes[dim] % cut)
+      cut--;
+    if (cut > rows) {
+      rows = cut;
+      longest = dim;
+    }
+  }
+  if (!longest)
     return;
-  swap_loops(nest, 1, 2);
   for (int s = 0; s < nest->kernel->stream_count; s++)
-    spare[s] = nest->steps[1][s] * rows;
+    spare[s] = nest->steps[longest][s] * rows;
   nest->steps[nest->rank] = spare;
-  nest->sizes[nest->rank] = nest->sizes[1] / rows;
-  nest->sizes[1] = rows;
-  for (int dim = nest->rank++; dim > 3; dim--)
+  nest->sizes[nest->rank] = nest->sizes[longest] / rows;
+  nest->sizes[longest] = rows;
+  for (int dim = nest->rank++; dim > longest + 1; dim--)
+    swap_loops(nest, dim, dim - 1);
+  for (int dim = longest; dim > 1; dim--)
     swap_loops(nest, dim, dim - 1);
 }
 

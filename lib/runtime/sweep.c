@@ -14,8 +14,8 @@ enum {
   STAGING_BYTES = 24 << 10,
   // Transposed tiles use the second-level cache: short runs from far apart would defeat
   // prefetching.
-  TRANSPOSING_BYTES = 256 << 10,
-  TRANSPOSED_ROWS = 256,
+  TRANSPOSING_BYTES = 64 << 10,
+  TRANSPOSED_ROWS = 128,
   LINE = 64,
   // In cycles. Below this, waking the other threads costs more than they save.
   LEAST_WORK_FOR_THREADS = 12000,
@@ -108,8 +108,8 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
   }
   pass->staging_bytes = 0;
   if (bytes) {
-    bool is_far = transposes && !pass->is_flat &&
-                  nest->sizes[0] * nest->sizes[1] * bytes > 32 * (int64_t)TRANSPOSING_BYTES;
+    bool is_far = transposes && pass->columns >= TRANSPOSED_ROWS &&
+                  nest->sizes[0] * nest->sizes[1] * bytes > 16 * (int64_t)TRANSPOSING_BYTES;
     int64_t elements =
         max64((is_far ? TRANSPOSING_BYTES : STAGING_BYTES) / bytes / lanes, 2) * lanes;
     int64_t least_rows = !transposes ? 1 : min64(nest->sizes[1], is_far ? TRANSPOSED_ROWS : LINE);
@@ -236,7 +236,7 @@ static void run_rows(Worker *worker, const Pass *pass, int64_t first, int64_t en
 }
 
 static int run_share(const LoopNest *nest, const Pass *pass, int64_t rows, int share, int shares) {
-  _Alignas(LINE) char local[STAGING_BYTES + STAGING_BYTES / 2];
+  _Alignas(LINE) char local[TRANSPOSING_BYTES + STAGING_BYTES / 2];
   Worker worker = {
       nest, pass->staging_bytes <= sizeof local ? local : aligned_alloc(LINE, pass->staging_bytes),
       0};
@@ -285,7 +285,8 @@ static int run_pass(const LoopNest *nest, int64_t first, int64_t columns, bool b
 
 int sweep(const LoopNest *nest) {
   int64_t columns = nest->sizes[0], lanes = nest->lanes;
-  bool bypasses = columns >= 4 * (int64_t)MAX_LANES && can_bypass_cache(nest);
+  bool bypasses =
+      (columns >= 4 * (int64_t)MAX_LANES || columns % MAX_LANES == 0) && can_bypass_cache(nest);
   int64_t rest = columns > lanes && (nest->in_place || bypasses) ? columns % lanes : 0;
   return run_pass(nest, 0, columns - rest, bypasses) |
          (rest ? run_pass(nest, columns - rest, rest, false) : 0);

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from npu_mlir._mlir import ELEMENT_TYPES
+
 aten = torch.ops.aten
 
 FOR_EACH = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log maximum minimum mul
@@ -108,6 +110,14 @@ def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
     return torch.cat(tensors, dim).view(*shape[:dim], len(tensors), *shape[dim:])
 
 
+def _triangle(keeps: Callable[..., Tensor], x: Tensor, diagonal: int = 0) -> Any:
+    if not isinstance(diagonal, int) or abs(diagonal) >= 1 << 30 or x.dtype not in ELEMENT_TYPES:
+        return NotImplemented
+    rows, columns = (torch.arange(n, dtype=torch.int32, device=x.device) for n in x.shape[-2:])
+    kept = keeps(columns - rows.unsqueeze(1), diagonal)
+    return torch.where(kept, x, False).contiguous()
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
@@ -118,6 +128,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),
         aten._prelu_kernel_backward.default: _prelu_backward,
         aten.stack.default: _stack,
+        aten.tril.default: functools.partial(_triangle, torch.le),
+        aten.triu.default: functools.partial(_triangle, torch.ge),
         aten.logical_and.default: functools.partial(_logical, torch.bitwise_and),
         aten.logical_or.default: functools.partial(_logical, torch.bitwise_or),
         aten.logical_xor.default: functools.partial(_logical, torch.bitwise_xor),
