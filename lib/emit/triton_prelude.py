@@ -13,6 +13,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 FEW_TILES = 256  # Up to here a launch takes longer than its kernel, however that loads.
+GPU_THREADS = 128  # In a block of Triton's four warps.
 
 
 @triton.jit
@@ -87,12 +88,37 @@ def integer_power(base: tl.tensor, exponent: tl.tensor, BITS: tl.constexpr) -> t
 
 
 @triton.jit
+def power_by_halves(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """For a multiple of 1/2 below 32. Only a square has an exact odd power of its root."""
+    halves = (tl.abs(b) * 2).to(tl.int32)
+    base, power = a.to(tl.float64), tl.full(a.shape, 1, tl.float64)
+    if halves & 1 != 0:  # As in C, -0 and -inf count as positive.
+        root = tl.sqrt_rn(tl.where(a == float("-inf"), float("inf"), a))
+        base, power = tl.abs(base), tl.abs(root).to(tl.float64)
+    for bit in tl.static_range(1, 6):
+        power = tl.where((halves >> bit) & 1 != 0, power * base, power)
+        base = base * base
+    if b < 0:
+        power = 1 / power
+    return power.to(tl.float32)
+
+
+@triton.jit
+def power_in_f64(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return libdevice.pow(a.to(tl.float64), b.to(tl.float64)).to(tl.float32)
+
+
+@triton.jit
 def exact_power(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Through f64, an f32 power is exact wherever it can be: only if b is a multiple of 1/128."""
-    if len(b.shape) == 0 and tl.floor(b * 128) != b * 128:
+    """An f32 power that is exact wherever it can be: only if b is a multiple of 1/128."""
+    if len(b.shape) != 0:
+        power = power_in_f64(a, b)
+    elif tl.floor(b * 128) != b * 128:
         power = libdevice.pow(a, b)
+    elif (tl.floor(b * 2) == b * 2) & (tl.abs(b) < 32):
+        power = power_by_halves(a, b)
     else:
-        power = libdevice.pow(a.to(tl.float64), b.to(tl.float64)).to(tl.float32)
+        power = power_in_f64(a, b)
     return power
 
 
@@ -216,6 +242,23 @@ def tile_by_rows(loops: list[Loop], tile: int, transposed: int | None, least_col
     return Tiles(count, rows, columns, sizes[: max(2, len(sizes) - 1)], steps)
 
 
+def choose_tiles(target: Target, loops: list[Loop], tile: int, blocks: int) -> Tiles:
+    transposed = transposed_loop(loops)
+    if not target.is_gpu:
+        if len(loops) == 1:
+            return tile_by_runs(loops, tile)
+        return tile_by_rows(loops, tile, transposed, target.least_columns)
+    if transposed:  # Larger, so that both sides of a tile span whole cache lines.
+        tiles = tile_by_rows(loops, 4 * tile, transposed, target.least_columns)
+        # Threads that share an element may each load it, even after another has stored to it.
+        if (tiles.rows or 1) * tiles.columns >= GPU_THREADS and tiles.total <= blocks:
+            return tiles
+    tiles = tile_by_runs(loops, tile)
+    if tiles.total > blocks:
+        raise ValueError(f"the loop needs {tiles.total} blocks, but {target.name} has {blocks}")
+    return tiles
+
+
 def needs_64_bits(loops: list[Loop], walks: list[Walk], tile: int) -> bool:
     reaches = [
         abs(each.start) + sum(abs(loop.steps[i]) * (loop.size - 1) for loop in loops)
@@ -261,18 +304,13 @@ def launch(
     if 0 in sizes:
         return None
     loops = join_loops(sizes, walks)
-    transposed = transposed_loop(loops)
-    if transposed and target.is_gpu:
-        tile *= 4  # So that both sides of a tile span whole cache lines.
-    if transposed or (not target.is_gpu and len(loops) > 1):
-        tiles = tile_by_rows(loops, tile, transposed, target.least_columns)
-    else:
-        tiles = tile_by_runs(loops, tile)
+    tiles = choose_tiles(target, loops, tile, blocks)
     layout = lay_out(tiles, walks, tables, 0 if static else target.most_arguments - len(arguments))
     if target.is_gpu:
         del layout["tiles"]
         layout["RAGGED"] = not tiles.rows and tiles.total > FEW_TILES and tiles.sizes[0] % 16 != 0
-    layout.update(ROWS=tiles.rows, COLUMNS=tiles.columns, WIDE=needs_64_bits(loops, walks, tile))
+    is_wide = needs_64_bits(loops, walks, (tiles.rows or 1) * tiles.columns)
+    layout.update(ROWS=tiles.rows, COLUMNS=tiles.columns, WIDE=is_wide)
     device = next(each.device for each in reversed(arguments) if hasattr(each, "device"))
     options = {"enable_fp_fusion": False}
     if target.is_gpu or device.type == "cuda":

@@ -112,6 +112,21 @@ def test_offsets_beyond_32_bits(target: str, tmp_path: Path) -> None:
     assert launch.layout["WIDE"] and case.outputs[0].tolist() == [6, 8, 10]
 
 
+def test_a_gpu_grid_covers_every_tile_and_fills_its_blocks(tmp_path: Path) -> None:
+    kernels = import_kernels(lower(SCALE, "cuda"), "cuda", tmp_path)
+
+    def tiles_for(count: int, side: int) -> tuple[int, int | None]:
+        sizes_and_steps = ((side, [side, 1]), (side, [1, side]), (count, [side * side] * 2))
+        loops = [kernels.Loop(*each) for each in sizes_and_steps]
+        return kernels.choose_tiles(kernels.TARGET, loops, 1024, 2**31 - 1)[:2]
+
+    assert tiles_for(1024, 16) == (1024, 16)
+    assert tiles_for(1024, 2) == (4, None)
+    assert tiles_for(2**31, 16) == (2**29, None)
+    with pytest.raises(ValueError, match="needs 2147483648 blocks"):
+        tiles_for(2**33, 16)
+
+
 def test_strides_become_constants_past_the_argument_limit(tmp_path: Path) -> None:
     outputs = [torch.zeros(8, 12)[::2, ::3] for _ in range(60)]
     body = [f"%r{i} = arith.negf %a : f32" for i in range(60)]

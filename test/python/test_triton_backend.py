@@ -1,5 +1,6 @@
 """torch.compile on the path for devices: on a GPU if there is one, else in Triton's interpreter."""
 
+import math
 import threading
 
 import pytest
@@ -95,6 +96,19 @@ def test_powers_of_a_changing_exponent(exponent):
     torch.testing.assert_close(compiled(torch.pow, "cuda", dynamic=True)(x, exponent), x**exponent)
 
 
+def test_powers_by_halves_are_exact_where_they_can_be():
+    whole = torch.arange(1.0, 4097 if DEVICE.type == "cuda" else 50, dtype=torch.float64)
+    roots = whole.outer(2.0 ** torch.arange(-74.0, 52, dtype=torch.float64)).flatten()
+    edges = torch.tensor([0.0, 1e-45, 0.3, 1.0, 7.7, 3e38, math.inf, math.nan])
+    x = torch.cat([roots.square().float(), roots.float(), edges, -edges])
+    function = compiled(lambda x, e: x**e, "cuda", dynamic=True)
+    for exponent in (0.0, 1.0, 1.5, 2.5, 4.0, 5.0, 15.5, 31.0, 31.5, -1.5, -3.0, -4.0, -31.5):
+        got, want = function(x.to(DEVICE), exponent).cpu(), x.double() ** exponent
+        selfcheck.compare(got, want.float(), ulps=2)
+        exact = want.float().double() == want
+        assert torch.equal(got[exact].view(torch.int32), want[exact].float().view(torch.int32))
+
+
 def test_gradients(launches):
     def loss(x):
         return (torch.nn.functional.gelu(x) * x).sum()
@@ -131,6 +145,31 @@ def test_repeated_launches_skip_python(launches):
             for n in (3, 2**40):
                 assert torch.equal(function(x, n), x * n + 1)
     assert len(launches) <= 4
+
+
+@only_gpu
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.bfloat16], ids=str)
+def test_repeated_launches_pass_narrow_scalars(dtype):
+    fn = lambda c, x, s: torch.where(c, x, s)
+    function, c, x = compiled(fn), ramp(99) > 0, ramp(99).abs().to(dtype)
+    for value in (1, 0, 200, 16, 1):
+        s = torch.tensor(value).to(dtype)
+        assert torch.equal(function(c, x, s), fn(c, x, s))
+
+
+@only_gpu
+def test_a_stream_set_inside_the_function():
+    def fn(x):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            y = (x @ x) * 2 + 1
+        torch.cuda.current_stream().wait_stream(side)
+        return y - 3
+
+    side, function = torch.cuda.Stream(), compiled(fn)
+    for value in (1.0, 2.0, 3.0):
+        x = torch.full((4096, 4096), value, device=DEVICE)
+        assert (function(x) == 8192 * value * value - 2).all()
 
 
 @only_gpu
@@ -177,6 +216,12 @@ def test_more_than_2_to_the_31_elements():
     x[-1] = 5
     function = compiled(lambda x: x * 3)
     assert all(torch.equal(function(x), x * 3) for _ in range(2))
+
+
+@only_gpu
+def test_more_transposed_matrices_than_a_grid_has_blocks():
+    x = torch.tensor([[1, 2], [3, 4]], dtype=torch.int8, device=DEVICE).repeat(2**31 + 8, 1, 1)
+    assert compiled(lambda x: x * 5 + x.mT)(x)[-9:].tolist() == [[[6, 13], [17, 24]]] * 9
 
 
 @only_gpu

@@ -87,6 +87,13 @@ def test_arithmetic_is_exact_on_a_gpu(tmp_path: Path) -> None:
 
 
 @only_stock
+def test_a_power_of_one_and_a_half_takes_few_f64_instructions(tmp_path: Path) -> None:
+    body = ["%e = arith.constant 1.5 : f32", "%r0 = math.powf %a, %e : f32"]
+    ptx = ptx_of(Case([torch.zeros(4096)], [torch.zeros(4096)], body), tmp_path)
+    assert "sqrt.rn.f32" in ptx and "fma.rn.f64" not in ptx
+
+
+@only_stock
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_dense_and_broadcast_operands_move_in_vectors(dynamic: bool, tmp_path: Path) -> None:
     x, row, y = (torch.zeros(shape).bfloat16() for shape in ((48, 768), (768,), (48, 768)))
