@@ -123,18 +123,12 @@ static const char *cast_formula(const Body *body, const Node *node) {
     return from_float(body, node);
   if (node->op == OP_INDEX_CASTUI && TYPES[from].bits == 64)
     return converted(arena, "a", to);
-  if (node->op == OP_EXTUI || node->op == OP_UITOFP || node->op == OP_INDEX_CASTUI)
+  if (reads_unsigned(node))
     return from_unsigned(arena, from, to);
   bool has_bool = from == NPU_BOOL || to == NPU_BOOL;
   if (has_bool || (is_narrow(from) && to != NPU_I32) || (is_narrow(to) && from != NPU_I32))
     return converted(arena, widened(arena, 'a', from, false), to);
   return NULL;
-}
-
-static bool reads_unsigned(const Node *node) {
-  Opcode op = node->op;
-  return op == OP_DIVUI || op == OP_REMUI || op == OP_SHRUI || op == OP_MAXUI || op == OP_MINUI ||
-         (op == OP_CMPI && node->detail >= CMPI_ULT);
 }
 
 static const char *narrow_formula(Arena *arena, const Node *node, NpuType type) {

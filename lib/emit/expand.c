@@ -7,6 +7,22 @@
   "f = to_f32(a); back = to_f64(f); n = bits(f);"                                                  \
   "back == a | a != a ? f : from_bits((abs(back) > abs(a) ? n - 1 : n) | 1)"
 
+bool reads_unsigned(const Node *node) {
+  switch (node->op) {
+  case OP_DIVUI:
+  case OP_REMUI:
+  case OP_SHRUI:
+  case OP_MAXUI:
+  case OP_MINUI:
+  case OP_EXTUI:
+  case OP_UITOFP:
+  case OP_INDEX_CASTUI:
+    return true;
+  default:
+    return node->op == OP_CMPI && node->detail >= CMPI_ULT;
+  }
+}
+
 static int widen(Body *body, int node) {
   return is_half(node_type(body, node)) ? body_cast(body, OP_EXTF, node, NPU_F32) : node;
 }

@@ -11,6 +11,9 @@ typedef const char *Expansion(const Body *body, const Node *node, const void *co
 // Inputs and outputs keep their numbers. Reads nothing from MLIR.
 Loop *expand_loop(Arena *arena, const Loop *loop, Expansion *expansion, const void *context);
 
+// Whether the op takes its signless operands to be unsigned.
+bool reads_unsigned(const Node *node);
+
 // For any float type.
 #define RSQRT_FORMULA "1 / sqrt(a)"
 

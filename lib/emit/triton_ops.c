@@ -124,22 +124,6 @@ static const char *constant(Arena *arena, NpuType type, Bits bits) {
                 value);
 }
 
-static bool reads_unsigned(const Node *node) {
-  switch (node->op) {
-  case OP_DIVUI:
-  case OP_REMUI:
-  case OP_SHRUI:
-  case OP_MAXUI:
-  case OP_MINUI:
-  case OP_EXTUI:
-  case OP_UITOFP:
-  case OP_INDEX_CASTUI:
-    return true;
-  default:
-    return node->op == OP_CMPI && node->detail >= CMPI_ULT;
-  }
-}
-
 // Triton's bools are unsigned and have little arithmetic, and an NPU has few ops on narrow or
 // unsigned integers. So these compute in a wider signed type.
 static bool widens(const Node *node, NpuType type) {

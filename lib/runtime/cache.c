@@ -7,6 +7,7 @@
 #include "llvm-c/blake3.h"
 #include <dirent.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,7 +30,8 @@ static void digest(MlirStringRef key, MlirStringRef contents, uint8_t bytes[DIGE
 
 static int64_t folder_limit(void) {
   const char *setting = getenv("NPU_MLIR_CACHE_MB");
-  return (int64_t)((setting ? strtod(setting, NULL) : DEFAULT_MEGABYTES) * (1 << 20) / FOLDERS);
+  double megabytes = setting ? strtod(setting, NULL) : DEFAULT_MEGABYTES;
+  return (int64_t)(fmin(fmax(megabytes, 0), INT32_MAX) * (1 << 20) / FOLDERS);
 }
 
 // Code is loaded from here, so nobody else may be able to write to it.

@@ -4,6 +4,7 @@
 #include "analysis/graph_ops.h"
 #include "analysis/placement.h"
 #include "passes/job.h"
+#include "runtime/arguments.h"
 #include "runtime/jit.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
@@ -11,14 +12,10 @@
 #include "runtime/stock.h"
 #include "runtime/tensors.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
 struct NpuProgram {
   Arena arena;
   NpuSignature signature;
   const char *where;
-  bool takes_memrefs;
   Plan *plan; // One of these two.
   StockProgram *stock;
 };
@@ -55,7 +52,6 @@ static bool read_signature(NpuProgram *program, Session *session, MlirOperation 
       return false;
     parameters[i].onHost =
         i < inputs && is_on_host(&placement, mlirBlockGetArgument(first_block(function), i));
-    program->takes_memrefs |= i < inputs && parameters[i].isMemRef;
   }
   program->signature = (NpuSignature){inputs, results, parameters, parameters + inputs};
   program->where = location_text(&program->arena, location_of(function));
@@ -103,59 +99,6 @@ void npuProgramDestroy(NpuProgram *program) {
 
 const NpuSignature *npuSignature(const NpuProgram *program) { return &program->signature; }
 
-static char *check_argument(const NpuProgram *program, int i, const NpuTensor *given) {
-  const NpuParameter *wanted = &program->signature.arguments[i];
-  if (given->type != wanted->type && !(wanted->type == NPU_INDEX && given->type == NPU_I64))
-    return error_message(program->where, "argument %d must be %s, not %s", i,
-                         TYPES[wanted->type].name, TYPES[min64(given->type, NPU_NO_TYPE)].name);
-  if (given->rank != max64(wanted->rank, 0))
-    return error_message(program->where, "argument %d must have rank %d, not %d", i,
-                         (int)max64(wanted->rank, 0), given->rank);
-  for (int dim = 0; dim < given->rank; dim++) {
-    if (wanted->sizes[dim] == DYNAMIC ? given->sizes[dim] < 0
-                                      : given->sizes[dim] != wanted->sizes[dim])
-      return error_message(program->where,
-                           "argument %d cannot have size %" PRId64 " in dimension %d", i,
-                           given->sizes[dim], dim);
-    if (program->stock && wanted->isStrided && wanted->strides[dim] != DYNAMIC &&
-        given->sizes[dim] > 1 && given->strides[dim] != wanted->strides[dim])
-      return error_message(program->where,
-                           "argument %d must have stride %" PRId64 " in dimension %d", i,
-                           wanted->strides[dim], dim);
-  }
-  if (program->stock && wanted->isMemRef && !wanted->isStrided && !tensor_is_dense(given))
-    return error_message(program->where, "argument %d must be contiguous", i);
-  return NULL;
-}
-
-typedef struct {
-  Span span;
-  bool is_written;
-} Claim;
-
-static int by_start(const void *a, const void *b) {
-  const char *x = ((const Claim *)a)->span.start, *y = ((const Claim *)b)->span.start;
-  return (x > y) - (x < y);
-}
-
-static bool any_written_overlap(const NpuSignature *signature, const NpuTensor *arguments) {
-  Claim claims[max64(signature->argumentCount, 1)];
-  size_t count = 0;
-  for (int i = 0; i < signature->argumentCount; i++) {
-    claims[count] = (Claim){tensor_span(&arguments[i]), signature->arguments[i].isMemRef};
-    count += signature->arguments[i].rank >= 0 && claims[count].span.start;
-  }
-  qsort(claims, count, sizeof *claims, by_start);
-  uintptr_t end = 0, written_end = 0;
-  for (const Claim *claim = claims; claim < claims + count; claim++) {
-    if ((uintptr_t)claim->span.start < (claim->is_written ? end : written_end))
-      return true;
-    end = (uintptr_t)max64((int64_t)end, (intptr_t)claim->span.end);
-    written_end = claim->is_written ? (uintptr_t)claim->span.end : written_end;
-  }
-  return false;
-}
-
 // Into memory from the device's allocator.
 static bool move_results(const NpuSignature *signature, NpuTensor *results,
                          const NpuDevice *device) {
@@ -177,14 +120,9 @@ static bool move_results(const NpuSignature *signature, NpuTensor *results,
 NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results,
                  const NpuDevice *device, char **messages) {
   const NpuSignature *signature = &program->signature;
-  *messages = NULL;
-  for (int i = 0; i < signature->argumentCount; i++)
-    if ((*messages = check_argument(program, i, &arguments[i])))
-      return NPU_BAD_ARGUMENT;
-  if (program->takes_memrefs && any_written_overlap(signature, arguments)) {
-    *messages = error_message(program->where, "a memref argument overlaps another argument");
-    return NPU_OVERLAP;
-  }
+  NpuStatus status = check_arguments(signature, arguments, program->where, messages);
+  if (status != NPU_OK)
+    return status;
   if (program->stock && device && device->launch) {
     *messages =
         error_message(program->where, "this function has ops or control flow that only a CPU runs");

@@ -8,6 +8,8 @@
 
 #include <stdlib.h>
 
+// Frees the text, and gives it as a string without its last newline. NULL gives an empty one.
+PyObject *take_text(char *text);
 // Raises `type` with the messages, frees them, and returns NULL.
 PyObject *raise_messages(PyObject *type, char *messages);
 extern PyObject *CompileError;
@@ -28,7 +30,7 @@ PyObject *record_new(PyTypeObject *type, PyObject *const fields[RECORD_FIELDS]);
 int record_traverse(PyObject *self, visitproc visit, void *arg);
 void record_dealloc(PyObject *self);
 
-extern PyType_Spec CALL_SPEC, DEVICE_SPEC;
+extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC;
 extern PyTypeObject *ProgramType, *DeviceType;
 
 // NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.

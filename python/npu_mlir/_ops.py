@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from npu_mlir import _C
-from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of
+from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of, shaped
 
 aten = torch.ops.aten
 
@@ -114,6 +114,8 @@ def bind(node: Node) -> dict[str, Any]:
 
 
 def translate(call: Call) -> Value:
+    if call.arguments.get("pin_memory"):
+        raise Unsupported("it pins memory")
     if call.name in TRANSLATORS:
         return TRANSLATORS[call.name](call)
     return call.apply(call.name, *call.arguments.values())
@@ -190,7 +192,7 @@ def _device_of(source: Any) -> torch.device:
 @translates("_to_copy", "clone", "lift_fresh_copy")
 def _cast(call: Call) -> Value:
     source = call.arguments["self"]
-    if _device_of(source) != call.result.device or call.arguments.get("pin_memory"):
+    if _device_of(source) != call.result.device:
         raise Unsupported("it copies between devices")
     return call.reader.body.convert(call.reader.read(source), element_of(call.result.dtype))
 
@@ -217,16 +219,12 @@ def _fill_value(call: Call) -> Any:
 
 @translates("full_like", "zeros_like", "ones_like", "fill", "zero")
 def _fill_like(call: Call) -> Value:
-    if call.arguments.get("pin_memory"):
-        raise Unsupported("it pins memory")
     like = call.reader.read(call.arguments["self"])
     return call.make("full", _fill_value(call), sizes=call.reader.body.sizes(like))
 
 
 @translates("full", "zeros", "ones", "new_full", "new_zeros", "new_ones", "scalar_tensor")
 def _fill(call: Call) -> Value:
-    if call.arguments.get("pin_memory"):
-        raise Unsupported("it pins memory")
     if "self" in call.arguments:
         call.reader.read(call.arguments["self"])  # PyTorch needs it, should the op run there.
     given = zip(call.arguments.get("size", ()), shape_of(call.result), strict=True)
@@ -254,8 +252,8 @@ def _arange(call: Call) -> Value:
             raise Unsupported("its length depends on a step or on floats")
         count = body.add(f"arith.subi {bounds[0].name}, {bounds[1].name} : i64", "i64")
         sizes = [body.add(f"arith.index_cast {count.name} : i64 to index", "index")]
-    if call.arguments.get("pin_memory") or call.result.dtype == torch.bool:
-        raise Unsupported("it pins memory, or gives bools")
+    if call.result.dtype == torch.bool:
+        raise Unsupported("it gives bools")
     if not call.result.is_floating_point():
         if any(reader.read(each).element != "i64" for each in (start, step)):
             raise Unsupported("it truncates floats")
@@ -286,7 +284,7 @@ def _pad(call: Call) -> Value:
         raise Unsupported("it is not pointwise")
     indices = ", ".join(f"%at{dim}: index" for dim in range(len(shape)))
     region = f"{{ ^fill({indices}): tensor.yield {number.name} : {number.type} }}"
-    types = f"{value.type} to {Value('', value.element, shape).type}"
+    types = f"{value.type} to {shaped('tensor', shape, value.element)}"
     return body.add(
         f"tensor.pad {value.name} low{low} high{high} {region} : {types}", value.element, shape
     )
@@ -306,5 +304,5 @@ def _concatenate(call: Call) -> Value:
         raise Unsupported("it is not pointwise")
     parts = [part if part.element == element else body.convert(part, element) for part in parts]
     names, types = ", ".join(p.name for p in parts), ", ".join(p.type for p in parts)
-    result = Value("", element, shape).type
+    result = shaped("tensor", shape, element)
     return body.add(f"tensor.concat dim({dim}) {names} : ({types}) -> {result}", element, shape)

@@ -86,15 +86,8 @@ def trace(module: GraphModule, keeps_lines: bool) -> tuple[GraphModule, bool] | 
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
     modes = [each.fake_mode for each in examples if isinstance(each, FakeTensor)]
     fake_mode: Any = modes[0] if modes else torch._guards.TracingContext.get().fake_mode
-    with contextlib.ExitStack() as stack:
-        for context in (
-            _tracing_state(),
-            fake_mode,
-            enable_python_dispatcher(),
-        ):
-            stack.enter_context(context)
-        if keeps_lines:
-            stack.enter_context(torch.fx.traceback.preserve_node_meta())
+    lines = torch.fx.traceback.preserve_node_meta() if keeps_lines else contextlib.nullcontext()
+    with _tracing_state(), fake_mode, enable_python_dispatcher(), lines:
         function = torch.fx.Interpreter(module).run if keeps_lines else module.forward
         traced = make_fx(lambda *args: function(*args), decompositions())(*examples)
         grad_enabled = torch.is_grad_enabled()

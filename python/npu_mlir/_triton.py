@@ -1,20 +1,19 @@
 """Runs a program's kernels on CUDA and NPU tensors, through the Triton module emitted for them."""
 
-import array
 import ctypes
 import functools
 import hashlib
 import importlib.util
 import linecache
-import re
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from npu_mlir import _C
 from npu_mlir._function import TYPE_NAMES
+from npu_mlir._recipe import recipe
 
 if TYPE_CHECKING:
     from npu_mlir._C import _View
@@ -29,7 +28,6 @@ ASCEND_TARGETS = {
     "Ascend910_95": "ascend-a5",
     "Ascend950": "ascend-a5",
 }
-SCRATCH_POINTERS = 2  # Triton's last parameters. They are null unless a kernel asks for scratch.
 
 
 def target_of(device: torch.device) -> str | None:
@@ -101,42 +99,13 @@ def _copy(to: "_View", source: "_View") -> None:
     destination.copy_(values.clone() if may_overlap else values)
 
 
-def _passed(value: Any, kind: Any) -> Iterator[int]:
-    """The numbers in `value` that Triton did not make constants of the kernel."""
-    if isinstance(kind, tuple):
-        for each, its_kind in zip(value, kind, strict=True):
-            yield from _passed(each, its_kind)
-    elif kind != "constexpr":
-        yield value
-
-
-def _recipe(launch: Any, argument_count: int) -> bytes | None:
-    """For python/extension/device.c; None if this Triton calls its kernels in an unknown way."""
-    kernel, facts = launch.kernel, launch.kernel.metadata
-    added = [*kernel.src.signature.items()][argument_count:]
-    words = [word for name, kind in added for word in _passed(launch.layout[name], kind)]
-    words += [0] * SCRATCH_POINTERS
-    if _parameter_count(kernel) != argument_count + len(words):
-        return None
-    if facts.num_ctas != 1 or facts.global_scratch_size or facts.profile_scratch_size:
-        return None
-    threads = facts.num_warps * facts.target.warp_size
-    words[:0] = kernel.function, launch.blocks, threads, facts.shared
-    return array.array("q", words).tobytes()
-
-
-def _parameter_count(kernel: Any) -> int:
-    declared = re.search(r"\.entry [^(]*\(([^)]*)\)", kernel.asm["ptx"])
-    return declared[1].count(".param ") if declared else -1
-
-
 def driver(source: str, device: torch.device) -> _C.Device:
     launchers = _import(_C.translate(source, _C.EMIT_TRITON)[0]).LAUNCHERS
     is_cuda = device.type == "cuda"
 
     def launch(kernel: int, views: list["_View"]) -> bytes | None:
         done = launchers[kernel](*map(_operand, views))
-        return _recipe(done, len(views)) if is_cuda and done and done.kernel else None
+        return recipe(done, len(views)) if is_cuda and done and done.kernel else None
 
     current_stream = torch._C._cuda_getCurrentRawStream if is_cuda else None
     return _C.Device(launch, _copy, current_stream, device.index or 0)

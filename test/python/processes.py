@@ -1,13 +1,11 @@
-"""Runs Python in a new process, and a small program to run there."""
+"""For tests that start processes: the tools, a new Python, and a small program for it."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-import npu_mlir
-
-TOOLS = Path(npu_mlir._C.__file__).parents[2] / "bin"
+TOOLS = Path(os.environ.get("NPU_MLIR_BUILD", Path(__file__).parents[2] / "build")) / "bin"
 SCALE = """
 func.func @scale(%x: tensor<?x3xf32>, %s: f64) -> tensor<?x3xf32> {
   %y = npu.mul %x, %s : (tensor<?x3xf32>, f64) -> tensor<?x3xf32>

@@ -25,6 +25,8 @@ def test_a_warm_cache_compiles_nothing_and_is_private(tmp_path):
     assert [kernels_compiled(tmp_path), kernels_compiled(tmp_path)] == [1, 0]
     assert (tmp_path / "npu-mlir").stat().st_mode & 0o077 == 0
     assert kernels_compiled(tmp_path, NPU_MLIR_CPU="x86-64") == 1
+    sizes = {"0": 1, "inf": 0}
+    assert {size: kernels_compiled(tmp_path, NPU_MLIR_CACHE_MB=size) for size in sizes} == sizes
 
 
 @pytest.mark.parametrize(

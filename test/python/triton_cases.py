@@ -3,7 +3,6 @@
 import importlib.util
 import itertools
 import math
-import os
 import re
 import subprocess
 from dataclasses import dataclass, field
@@ -12,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from processes import TOOLS
 
-TOOLS = Path(os.environ.get("NPU_MLIR_BUILD", Path(__file__).parents[2] / "build")) / "bin"
 DTYPES = {
     "i1": torch.bool,
     "i8": torch.int8,
