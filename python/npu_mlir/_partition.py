@@ -6,15 +6,17 @@ wherever that could be seen.
 """
 
 import operator
-from collections import Counter
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from npu_mlir import _devices, _ops
+from npu_mlir._channels_last import move_convolutions
+from npu_mlir._fx import is_number, may_write, writes_first_argument
+from npu_mlir._max_pool import take_pools_apart
 from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of
-from npu_mlir._products import can_hold, is_reshape_of_product
+from npu_mlir._products import find_homes, is_reshape_of_product
 from npu_mlir._segment import CPU, Segment, check_broadcast, dimension_order
 from npu_mlir._views import base_of, is_view, translate_view
 
@@ -26,6 +28,8 @@ PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
 
 class Listener:
     """Is told what becomes of each op."""
+
+    tunes_for_cpu = True  # False where the CPU only stands in for a chip that is reported on.
 
     def locate(self, node: Node) -> str:
         return ""
@@ -39,35 +43,6 @@ class Listener:
 
 class _MustEnd(Exception):
     """The op can only be translated once the segment has run."""
-
-
-def _writes_first_argument(node: Node) -> bool:
-    op = node.target
-    if (
-        not isinstance(op, torch._ops.OpOverload)
-        or torch.Tag.inplace_view in op.tags
-        or len(op._schema.returns) != 1
-    ):
-        return False
-    alias = op._schema.arguments[0].alias_info if op._schema.arguments else None
-    return alias is not None and alias.is_write and op._schema.returns[0].alias_info is not None
-
-
-def _is_number(node: Node) -> bool:
-    return isinstance(
-        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float
-    )
-
-
-def _may_write(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload):
-        # Batch norm updates its statistics without saying so.
-        return (
-            node.target._schema.is_mutable
-            or node.target.namespace != "aten"
-            or "batch_norm" in node.target._schema.name
-        )
-    return node.target is not operator.getitem and not _is_number(node)
 
 
 def _check_tensor(tensor: Any) -> None:
@@ -109,7 +84,7 @@ class Partitioner:
             value := operator.attrgetter(str(node.target))(self.module), torch.Tensor
         ):
             node.meta.setdefault("val", value)
-        if _writes_first_argument(node) and isinstance(node.args[0], Node):
+        if writes_first_argument(node) and isinstance(node.args[0], Node):
             node.replace_all_uses_with(node.args[0])
             self._read_aliases_first(node, node.args[0])
         self.roots[node] = self.roots[base_of(node)] if is_view(node) else node
@@ -140,7 +115,7 @@ class Partitioner:
             node.replace_input_with(source, copy)
 
     def _place(self, node: Node) -> None:
-        if is_view(node):
+        if is_view(node) or (node.target is aten.new_empty.default and not node.users):
             return
         if node.op in ("placeholder", "get_attr"):
             self.real[node] = self.graph.node_copy(node)
@@ -156,12 +131,12 @@ class Partitioner:
         self._leave_to_pytorch(node, reason)
 
     def _leave_to_pytorch(self, node: Node, reason: str) -> None:
-        tensors = [source for source in node.all_input_nodes if not _is_number(source)]
+        tensors = [source for source in node.all_input_nodes if not is_number(source)]
         needs_segment = any(self.roots[source] in self.segment.values for source in tensors)
         if (
             node.op == "output"
             or needs_segment
-            or _may_write(node)
+            or may_write(node)
             or (tensors and self.segment.stores)
         ):
             self._end_segment()
@@ -172,7 +147,7 @@ class Partitioner:
         if (
             node.op == "call_function"
             and node.target is not operator.getitem
-            and not _is_number(node)
+            and not is_number(node)
         ):
             self.listener.left_to_pytorch(node, reason)
         self.real[node] = self.graph.node_copy(node, self._materialize)
@@ -207,7 +182,7 @@ class Partitioner:
         _check_tensor(result)
         assert isinstance(result, torch.Tensor)
         for source in node.all_input_nodes:
-            if not _is_number(source):
+            if not is_number(source):
                 _check_tensor(source.meta.get("val"))
                 check_broadcast(source.meta["val"], result)
         if name in ("cat", "constant_pad_nd") and not self._pays_to_assemble(node, result):
@@ -218,7 +193,7 @@ class Partitioner:
             segment.has_device_work and not is_host_scalar and result.device != segment.device
         ):
             raise _MustEnd
-        written: Any = node.args[0] if _writes_first_argument(node) else node
+        written: Any = node.args[0] if writes_first_argument(node) else node
         if written is node:
             dimension_order(result)
         else:
@@ -284,19 +259,18 @@ class Partitioner:
     def _reuse_products(self, outputs: list[Node]) -> dict[Node, Node]:
         """Write results over the products that nothing needs after this segment."""
         segment, homes = self.segment, {}
-        roots = Counter(self.roots[node] for node, _ in segment.arguments)
-        spare = [
+        _, element_types = _devices.profile(self.target)
+        results = [
             node
-            for node, _ in segment.arguments
-            if is_reshape_of_product(node, self.roots[node])
-            and self.last_use[self.roots[node]] < self.position
-            and roots[self.roots[node]] == 1
-            and node not in segment.stores
-            and element_of(node.meta["val"].dtype) in _devices.profile(self.target)[1]
+            for node in outputs
+            if self.last_use[node] < self.end
+            and element_of(node.meta["val"].dtype) in element_types
         ]
-        for output in outputs:
-            home = next((node for node in spare if can_hold(node, output)), None)
-            if home is None or self.last_use[output] == self.end:
+        dead = [
+            node for node, _ in segment.arguments if self.last_use[self.roots[node]] < self.position
+        ]
+        for output, home in find_homes(results, dead, self.roots).items():
+            if home in segment.stores:
                 continue
             with self.module.graph.inserting_after(output):
                 copy = self.module.graph.call_function(aten.copy_.default, (home, output))
@@ -306,7 +280,6 @@ class Partitioner:
             except _MustEnd:  # The segment is full.
                 break
             segment.reuses += 1
-            spare.remove(home)
             homes[output] = home
         return homes
 
@@ -333,4 +306,7 @@ class Partitioner:
 
 
 def partition(module: GraphModule, target: str | None, listener: Listener) -> Graph:
+    if listener.tunes_for_cpu:
+        move_convolutions(module.graph)
+        take_pools_apart(module.graph)
     return Partitioner(module, target, listener).run()

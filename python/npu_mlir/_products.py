@@ -1,5 +1,7 @@
 """Results of PyTorch's matrix products, whose memory a kernel may take over once they are dead."""
 
+from collections import Counter
+
 import torch
 from torch.fx import Node
 
@@ -24,11 +26,25 @@ def is_reshape_of_product(node: Node, root: Node) -> bool:
     return node is root and root.target in PRODUCTS
 
 
-def can_hold(home: Node, result: Node) -> bool:
-    """Compares sizes as text, since comparing symbolic ones would add guards."""
-    a, b = home.meta["val"], result.meta["val"]
-    return (a.dtype, a.device, str((a.shape, a.stride()))) == (
-        b.dtype,
-        b.device,
-        str((b.shape, b.stride())),
-    ) and a.ndim > 0
+def _layout(node: Node) -> str:
+    """As text, since comparing symbolic sizes would add guards."""
+    value = node.meta["val"]
+    return str((value.dtype, value.device, value.shape, value.stride()))
+
+
+def find_homes(results: list[Node], dead: list[Node], roots: dict[Node, Node]) -> dict[Node, Node]:
+    """Pairs results with the products among `dead` that they can be written over."""
+    readers = Counter(roots[node] for node in dead)
+    spare = [
+        node
+        for node in dead
+        if is_reshape_of_product(node, roots[node])
+        and readers[roots[node]] == 1
+        and node.meta["val"].ndim
+    ]
+    homes = {}
+    for result in results:
+        if home := next((node for node in spare if _layout(node) == _layout(result)), None):
+            spare.remove(home)
+            homes[result] = home
+    return homes
