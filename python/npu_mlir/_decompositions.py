@@ -118,6 +118,16 @@ def _triangle(keeps: Callable[..., Tensor], x: Tensor, diagonal: int = 0) -> Any
     return torch.where(kept, x, False).contiguous()
 
 
+def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -> Any:
+    known = all(isinstance(each, int) and each < 1 << 31 for each in (index, sizes[dim]))
+    if not known or gradient.dtype not in ELEMENT_TYPES or not gradient.ndim:
+        return NotImplemented
+    dim %= len(sizes)
+    positions = torch.arange(sizes[dim], dtype=torch.int32, device=gradient.device)
+    chosen = (positions == index % sizes[dim]).view([-1] + [1] * (len(sizes) - dim - 1))
+    return torch.where(chosen, gradient.unsqueeze(dim), False).contiguous()
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
@@ -128,6 +138,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),
         aten._prelu_kernel_backward.default: _prelu_backward,
         aten.stack.default: _stack,
+        aten.select_backward.default: _select_backward,
         aten.tril.default: functools.partial(_triangle, torch.le),
         aten.triu.default: functools.partial(_triangle, torch.ge),
         aten.logical_and.default: functools.partial(_logical, torch.bitwise_and),
