@@ -11,7 +11,7 @@ enum { MAX_NESTING = 1000 };
 // The last byte of the string or comment that starts at `at`, or else `at` itself.
 static const char *skip_prose(const char *at, const char *end) {
   if (*at == '"') {
-    while (++at < end && *at != '"' && *at != '\n')
+    for (at++; at < end && *at != '"' && *at != '\n'; at++)
       at += *at == '\\' && at + 1 < end;
     return at - (at == end || *at == '\n');
   }
