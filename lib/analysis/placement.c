@@ -84,18 +84,44 @@ static bool check_mix(const Placement *placement, MlirOperation op) {
               op_name(op), rank_of(operand(op, mix.host_vector)), mix.host_vector);
 }
 
+// Control flow, calls and unknown ops may hand on the very memory that they are given.
+static bool may_forward(MlirOperation op) {
+  static const char *const others[] = {"linalg.", "arith.",  "tensor.",        "npu.",
+                                       "math.",   "memref.", "bufferization.", "func.return"};
+  for (int i = 0; i < COUNT(others); i++)
+    if (op_in(op, others[i]))
+      return false;
+  return result_count(op) || mlirOperationGetNumRegions(op) || !mlirOperationGetNextInBlock(op).ptr;
+}
+
+static bool is_mutable_root(const Placement *placement, MlirValue root) {
+  return is_memref(root) || map_get(&placement->mutable_roots, root.ptr, 0);
+}
+
 void placement_note_mutation(Placement *placement, MlirOperation op) {
   if (op_is(op, "bufferization.to_tensor") ||
       (op_is(op, "bufferization.to_buffer") && !attribute(op, "read_only").ptr)) {
     map_put(placement->arena, &placement->mutable_roots, memory_root(operand(op, 0)).ptr, 0,
             op.ptr);
     placement->any_mutable = true;
+  } else if (may_forward(op)) {
+    for (int i = 0; i < operand_count(op); i++)
+      placement->forwards_mutable |= is_mutable_root(placement, memory_root(operand(op, i)));
+    placement->any_mutable |= placement->forwards_mutable;
   }
+}
+
+bool may_be_any_memory(const Placement *placement, MlirValue value) {
+  if (!placement->forwards_mutable || !is_shaped(value))
+    return false;
+  MlirValue root = memory_root(value);
+  return definition(root).ptr ? may_forward(definition(root)) : !is_function_argument(root);
 }
 
 bool is_mutable(const Placement *placement, MlirValue value) {
   return is_memref(value) ||
-         (placement->any_mutable && map_get(&placement->mutable_roots, memory_root(value).ptr, 0));
+         (placement->any_mutable &&
+          (is_mutable_root(placement, memory_root(value)) || may_be_any_memory(placement, value)));
 }
 
 bool placement_visit(Placement *placement, MlirOperation op) {

@@ -10,6 +10,7 @@ typedef struct {
   Arena *arena;
   Map host_values, mutable_roots;
   bool any_host_vector, any_mutable;
+  bool forwards_mutable; // Memory that can change goes into control flow, a call or an unknown op.
 } Placement;
 
 // Call on each op in order. Fails if a host tensor of rank 1 or more meets a device tensor.
@@ -21,5 +22,7 @@ bool is_on_host(const Placement *placement, MlirValue value);
 bool runs_on_host(const Placement *placement, MlirOperation op);
 // Whether a store can change the value. Needs all ops visited.
 bool is_mutable(const Placement *placement, MlirValue value);
+// Whether the value came out of such an op, and so may be any memory that can change.
+bool may_be_any_memory(const Placement *placement, MlirValue value);
 
 #endif

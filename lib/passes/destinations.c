@@ -10,16 +10,15 @@ bool becomes_kernel(const Job *job, const Loop *loop) {
 }
 
 static bool is_distinct_buffer(MlirValue root) {
-  MlirOperation source = definition(root);
-  if (source.ptr)
-    return op_is(source, "memref.alloc") || op_is(source, "memref.alloca");
-  MlirOperation parent = mlirBlockGetParentOperation(block_of(root));
-  return op_is(parent, "func.func") && first_block(parent).ptr == block_of(root).ptr;
+  return op_is(definition(root), "memref.alloc") || op_is(definition(root), "memref.alloca") ||
+         is_function_argument(root);
 }
 
-const void *memory_key(MlirValue value) {
+const void *memory_key(const Job *job, MlirValue value) {
   MlirValue root = memory_root(value);
-  return is_memref(root) && !is_distinct_buffer(root) ? ANY_MEMORY : root.ptr;
+  bool is_unknown =
+      is_memref(root) ? !is_distinct_buffer(root) : may_be_any_memory(&job->placement, root);
+  return is_unknown ? ANY_MEMORY : root.ptr;
 }
 
 bool is_view_step(MlirOperation op) {
@@ -29,7 +28,7 @@ bool is_view_step(MlirOperation op) {
 }
 
 typedef struct {
-  Arena *arena;
+  Job *job;
   Map *map;
   const Step *step;
 } UseRecorder;
@@ -38,12 +37,13 @@ static MlirWalkResult record_operands(MlirOperation op, void *data) {
   const UseRecorder *recorder = data;
   for (int i = 0; i < operand_count(op); i++)
     if (is_shaped(operand(op, i)))
-      map_put(recorder->arena, recorder->map, memory_key(operand(op, i)), 0, recorder->step);
+      map_put(&recorder->job->arena, recorder->map, memory_key(recorder->job, operand(op, i)), 0,
+              recorder->step);
   return MlirWalkResultAdvance;
 }
 
-void record_uses(Arena *arena, Map *map, const Step *step) {
-  UseRecorder recorder = {arena, map, step};
+void record_uses(Job *job, Map *map, const Step *step) {
+  UseRecorder recorder = {job, map, step};
   if (op_in(step->op, "linalg."))
     mlirOperationWalk(step->op, record_operands, &recorder, MlirWalkPreOrder);
   else if (!is_view_step(step->op))

@@ -14,11 +14,11 @@ void reuse_buffers(Job *job);
 // What the two share.
 
 // The same for values that share memory. Memory that may overlap any other has ANY_MEMORY.
-const void *memory_key(MlirValue value);
+const void *memory_key(const Job *job, MlirValue value);
 extern const char ANY_MEMORY[];
 // Whether the op names memory without touching it.
 bool is_view_step(MlirOperation op);
 // Maps the key of each operand that the step touches to the step.
-void record_uses(Arena *arena, Map *map, const Step *step);
+void record_uses(Job *job, Map *map, const Step *step);
 
 #endif

@@ -10,14 +10,17 @@ typedef struct {
   const Step *last_effect;
 } Planner;
 
-static bool may_overlap(const Access *input, const Access *output, MlirValue memref) {
+static bool may_overlap(const Job *job, const Access *input, const Access *output,
+                        MlirValue memref) {
+  if (is_shaped(input->value) && memory_key(job, input->value) == ANY_MEMORY)
+    return true;
   if (!is_shaped(input->value) || !is_memref(memory_root(input->value)))
     return false;
   MlirValue value = input->value;
   while (is_tensor_view(definition(value)) || is_alias(definition(value)))
     value = operand(definition(value), 0);
   MlirOperation conversion = definition(value);
-  if (!op_is(conversion, "bufferization.to_tensor") || memory_key(value) == ANY_MEMORY)
+  if (!op_is(conversion, "bufferization.to_tensor"))
     return true;
   if (same(memory_root(value), memory_root(memref)))
     return !(same(value, input->value) && same(operand(conversion, 0), memref) &&
@@ -27,7 +30,7 @@ static bool may_overlap(const Access *input, const Access *output, MlirValue mem
 
 static bool can_write_early(const Planner *planner, const Step *step, const Access *output,
                             MlirValue memref) {
-  const void *key = memory_key(memref);
+  const void *key = memory_key(planner->job, memref);
   const Step *latest[] = {planner->last_effect, map_get(&planner->last_access_so_far, key, 0),
                           map_get(&planner->last_access_so_far, ANY_MEMORY, 0),
                           job_source(planner->job, memref)};
@@ -35,7 +38,7 @@ static bool can_write_early(const Planner *planner, const Step *step, const Acce
     if (latest[i] && latest[i] > step)
       return false;
   FOR_EACH (input, step->loop->inputs)
-    if (may_overlap(input, output, memref))
+    if (may_overlap(planner->job, input, output, memref))
       return false;
   return key != ANY_MEMORY;
 }
@@ -72,7 +75,7 @@ static void plan_stores(Planner *planner) {
       write_directly(planner, step->op);
     else if (!is_view_step(step->op) && glue_effects(step->op))
       planner->last_effect = step;
-    record_uses(&planner->job->arena, &planner->last_access_so_far, step);
+    record_uses(planner->job, &planner->last_access_so_far, step);
   }
 }
 

@@ -126,7 +126,7 @@ static void plan_reuse(Planner *planner, const Step *step) {
 void reuse_buffers(Job *job) {
   Planner planner = {.job = job};
   FOR_EACH (step, job->steps)
-    record_uses(&job->arena, &planner.last_use, step);
+    record_uses(job, &planner.last_use, step);
   FOR_EACH (step, job->steps)
     plan_reuse(&planner, step);
 }

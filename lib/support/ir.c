@@ -35,6 +35,12 @@ bool has_one_use(MlirValue value) {
   return first.ptr && !mlirOpOperandGetNextUse(first).ptr;
 }
 
+bool is_function_argument(MlirValue value) {
+  MlirOperation parent = mlirBlockGetParentOperation(block_of(value));
+  return !definition(value).ptr && op_is(parent, "func.func") &&
+         first_block(parent).ptr == block_of(value).ptr;
+}
+
 int64_t integer_attribute(MlirOperation op, const char *name) {
   return mlirIntegerAttrGetValueInt(attribute(op, name));
 }

@@ -58,6 +58,7 @@ MlirBlock block_of(MlirValue value);
 // `op` or its nearest ancestor of that name; null if there is none.
 MlirOperation enclosing(MlirOperation op, const char *name);
 bool has_one_use(MlirValue value);
+bool is_function_argument(MlirValue value);
 
 static inline MlirAttribute attribute(MlirOperation op, const char *name) {
   return mlirOperationGetAttributeByName(op, ref(name));
