@@ -6,8 +6,10 @@
 #include <stdlib.h>
 
 #define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
-// That pattern makes an invalid op of a reshape whose sizes turn out to be 0 and `?`.
-#define SIMPLIFY "canonicalize{disable-patterns=CollapseShapeOpMemRefCastFolder}"
+// These two patterns make invalid views of a tensor with a size that turns out to be 0.
+#define SIMPLIFY                                                                                   \
+  "canonicalize{disable-patterns=CollapseShapeOpMemRefCastFolder,"                                 \
+  "\"(anonymous namespace)::SubViewOpMemRefCastFolder\"}"
 #define BUFFERIZE                                                                                  \
   "convert-elementwise-to-linalg,empty-tensor-to-alloc-tensor,"                                    \
   "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops "               \

@@ -25,8 +25,9 @@
 // RUN: %{run} at_the_origin --input 'dense<5> : tensor<2xi32>' --check >> %t
 // CHECK-NEXT: dense<[0.0, 0.0]> : tensor<2xf32>
 // CHECK-NEXT: 3.1415927 : f32
-// RUN: %{run} reshape_nothing --input 'dense<> : tensor<3x0xf32>' --check >> %t
+// RUN: %{run} view_nothing --input 'dense<> : tensor<3x0xf32>' --input '0 : index' --check >> %t
 // CHECK-NEXT: dense<> : tensor<0xf32>
+// CHECK-NEXT: dense<> : tensor<1x0xf32>
 // RUN: %{run} beside_other_symbols --input '3 : i32' >> %t
 // CHECK-NEXT: 6 : i32
 // RUN: FileCheck %s < %t
@@ -80,12 +81,13 @@ func.func @at_the_origin(%a: tensor<2xi32>) -> (tensor<2xf32>, f32) {
   return %angles, %angle : tensor<2xf32>, f32
 }
 
-func.func @reshape_nothing(%x: tensor<?x0xf32>) -> tensor<?xf32> {
+func.func @view_nothing(%x: tensor<?x0xf32>, %size: index) -> (tensor<?xf32>, tensor<1x?xf32>) {
   cf.br ^body
 ^body:
   %any = tensor.cast %x : tensor<?x0xf32> to tensor<?x?xf32>
   %y = tensor.collapse_shape %any [[0, 1]] : tensor<?x?xf32> into tensor<?xf32>
-  return %y : tensor<?xf32>
+  %row = tensor.extract_slice %any[0, 0] [1, %size] [1, 1] : tensor<?x?xf32> to tensor<1x?xf32>
+  return %y, %row : tensor<?xf32>, tensor<1x?xf32>
 }
 
 // What the entry does not use is dropped, whatever it is.
