@@ -52,6 +52,7 @@ static bool view_split_dim(View *view, const Loop *loop, const Access *access, i
 
 static View view_of(const Loop *loop, const Access *access, bool may_reshape) {
   View view = {0};
+  bool is_empty = false;
   for (int dim = 0; dim < access->map.rows; dim++) {
     int counter = row_counter(access->map, dim), before = view.window.rank;
     int64_t extent = access->shape[dim], size = counter < 0 ? 1 : loop->sizes[counter].constant;
@@ -64,8 +65,10 @@ static View view_of(const Loop *loop, const Access *access, bool may_reshape) {
       view_append(&view, dim, RAW_ROW, extent, 0, extent, 1);
     }
     view.ends[dim] = view.window.rank;
+    is_empty |= extent == 0;
   }
-  return view;
+  // Upstream rejects a slice of a dimension with the static size 0.
+  return view.is_sliced && is_empty ? view_of(loop, access, false) : view;
 }
 
 bool has_projecting_view(const Loop *loop, const Access *access) {

@@ -74,16 +74,17 @@ static MlirValue build_copy_into(Assembler *assembler, MlirOperation op, MlirVal
   return write_output(assembler, loop, access, node);
 }
 
-static bool has_no_elements(MlirValue tensor) {
+static bool has_no_elements(Assembler *assembler, MlirValue tensor) {
   for (int dim = 0; dim < rank_of(tensor); dim++)
-    if (dim_of(tensor, dim) == 0)
+    if (size_of(&assembler->sizes, tensor, dim).constant == 0)
       return true;
   return false;
 }
 
 static MlirValue place_part(Assembler *assembler, MlirOperation op, MlirValue part, MlirValue whole,
                             Window *window) {
-  if (has_no_elements(part))
+  // Upstream rejects a slice of a dimension with the static size 0.
+  if (has_no_elements(assembler, part) || has_no_elements(assembler, whole))
     return whole;
   window->rank = shape_of(mlirValueGetType(part), window->sizes);
   for (int dim = 0; dim < window->rank; dim++)
@@ -161,7 +162,7 @@ static MlirValue select_parts(Assembler *assembler, MlirOperation op, const Conc
   MlirValue first = concat->parts.items[0];
   int rank = rank_of(first), dim = concat->dim, count = concat->parts.count;
   if (count < 2 || count > MOST_PARTS_TO_SELECT || rank >= NPU_MAX_RANK / 2 ||
-      has_no_elements(first) || !feeds_pointwise_op(result(op, 0)))
+      has_no_elements(assembler, first) || !feeds_pointwise_op(result(op, 0)))
     return NO_VALUE;
   FOR_EACH (part, concat->parts)
     if (dim_of(*part, dim) == DYNAMIC ||
