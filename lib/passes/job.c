@@ -69,7 +69,7 @@ static bool run(MlirOperation root, const Target *target, Sweep *sweep, void *st
   bool ok = (!rewrites || promoted_host_ops(&job.arena, root, &ops)) &&
             read_steps(&job, ops, rewrites) && sweep(&job, state);
   FOR_EACH (op, job.obsolete)
-    mlirOperationDestroy(*op);
+    erase_op(*op);
   arena_free(&job.arena);
   for (bool sweeps = ok && rewrites; sweeps;)
     sweeps = erase_dead_ops(root) && job.is_out_of_order;

@@ -138,7 +138,7 @@ bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Ke
     if (ok && op_is(op, "npu.kernel"))
       PUSH(&rewriter.scratch, rewriter.obsolete, op);
   FOR_EACH (op, rewriter.obsolete)
-    mlirOperationDestroy(*op);
+    erase_op(*op);
   MlirContext context = mlirOperationGetContext(module);
   MlirType words[] = {mlirIndexTypeGet(context), mlirIndexTypeGet(context)};
   declare_function(module, LAUNCH_CALLBACK, mlirFunctionTypeGet(context, 2, words, 0, NULL));

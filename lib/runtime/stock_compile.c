@@ -39,7 +39,7 @@ static void isolate_entry(MlirOperation module, MlirOperation function) {
       mlirOperationSetAttributeByName(op, ref("sym_visibility"),
                                       string_attribute(context, "private"));
     else if (op_is(op, "builtin.module"))
-      mlirOperationDestroy(op);
+      erase_op(op);
   }
   // This fails only around unregistered ops, which a session does not parse.
   mlirSymbolTableReplaceAllSymbolUses(symbol_name(function), ref(ENTRY_NAME), module);

@@ -24,7 +24,7 @@ static const struct {
 
 static void replace(MlirOperation op, MlirValue value) {
   mlirValueReplaceAllUsesOfWith(result(op, 0), value);
-  mlirOperationDestroy(op);
+  erase_op(op);
 }
 
 // Upstream folds atan2(0, 0) to NaN. Beside a zero, only the sign of the second operand counts.

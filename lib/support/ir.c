@@ -120,6 +120,11 @@ Ops host_ops(Arena *arena, MlirOperation root) {
   return ops;
 }
 
+void erase_op(MlirOperation op) {
+  mlirOperationRemoveFromParent(op); // Only an op that no block owns may be destroyed.
+  mlirOperationDestroy(op);
+}
+
 // Passes leave many dead generics, and upstream is slow to collect the effects of each.
 static bool only_computes(MlirOperation op) {
   if (!op_is(op, "linalg.generic"))
@@ -147,7 +152,7 @@ bool erase_dead_ops(MlirOperation root) {
   bool erased = false;
   for (int i = ops.count; i-- > 0;)
     if (is_dead(ops.items[i])) {
-      mlirOperationDestroy(ops.items[i]);
+      erase_op(ops.items[i]);
       erased = true;
     }
   arena_free(&arena);

@@ -91,6 +91,7 @@ bool constant_bits(MlirValue value, Bits *bits);
 
 // Every op under `root`, parents first, but not what is inside kernels and linalg bodies.
 Ops host_ops(Arena *arena, MlirOperation root);
+void erase_op(MlirOperation op);
 // Whether the op has results, and nothing needs them or it.
 bool is_dead(MlirOperation op);
 // Erases the ops under `root` that nothing needs, from last to first. Returns whether it found any.
