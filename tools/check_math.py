@@ -9,7 +9,7 @@ import numpy
 
 import npu_mlir
 
-INLINE = ("exp", "exp2", "expm1", "tanh", "erf")
+INLINE = ("exp", "exp2", "expm1", "tanh", "erf", "log", "log1p", "sin", "cos")
 CHUNK, BOUND = 1 << 22, 4
 
 # A result that overflows counts as right only if the exact one rounds to the same.

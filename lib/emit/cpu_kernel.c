@@ -25,9 +25,7 @@ int cpu_lanes(const CpuFeatures *features, const Loop *loop) {
     widest = (int)max64(widest, is_half(node->type) ? 4 : TYPES[node->type].bytes);
   int lanes = features->vector_bytes / (int)min64(widest, 4);
   int cost = (loop_cost(loop) + loop->inputs.count) * (widest == 8 ? 4 : 1);
-  int vectors = cost <= MOST_COST_FOR_FOUR && features->has_avx512 ? 4
-                : cost <= MOST_COST_FOR_TWO                        ? 2
-                                                                   : 1;
+  int vectors = cost <= MOST_COST_FOR_FOUR ? 4 : cost <= MOST_COST_FOR_TWO ? 2 : 1;
   return (int)min64((int64_t)vectors * lanes, MAX_LANES);
 }
 

@@ -34,6 +34,7 @@ typedef struct {
   int result; // Slots hold scalars and tensors alike. The first are the function's arguments.
   Ints operands;
   bool on_host;
+  bool is_settled; // A view of elements that are as they were when the call began.
   const char *where, *message;
   Operation operation;
   int dim;
@@ -64,6 +65,12 @@ typedef struct {
 
 // NULL if the function needs more than a plan can do. The plan outlives the IR.
 Plan *plan_build(Arena *arena, MlirOperation function);
+static inline bool writes_arguments(const Instruction *instruction) {
+  return instruction->action == DO_COPY ||
+         (instruction->action == DO_LAUNCH && instruction->may_overlap);
+}
+// The last step of plan_build. `last_uses` has an instruction for each slot.
+void plan_schedule(Arena *arena, Plan *plan, const int *last_uses, bool stores);
 void plan_destroy(Plan *plan);
 // On failure, sets `message` for the caller to free.
 bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results,

@@ -21,6 +21,7 @@ typedef struct {
   Ints copies;            // Slots on the way here that own memory if they had to copy.
   bool is_whole;          // It has the shape of the allocation,
   MlirOperation collapse; // or of this reshape of it.
+  bool is_settled;        // Its elements are as they were when the call began.
 } Binding;
 
 typedef struct {
@@ -31,7 +32,7 @@ typedef struct {
   Placement placement;
   Map bindings, cpu_kernels, kernel_numbers;
   Ints last_uses; // For each slot.
-  bool is_stuck;
+  bool is_stuck, has_written;
   MlirOperation op;
 } Planner;
 
@@ -73,6 +74,7 @@ static Instruction instruction_on(Planner *planner, Action action, int first_ope
 }
 
 static int emit(Planner *planner, Instruction instruction, bool has_result) {
+  planner->has_written |= writes_arguments(&instruction);
   if (has_result)
     instruction.result = new_slot(planner);
   PUSH(planner->arena, planner->plan->instructions, instruction);
@@ -172,15 +174,19 @@ static bool add_allocation(Planner *planner, MlirOperation op) {
 }
 
 static bool add_alias(Planner *planner, MlirOperation op) {
-  return is_shaped(result(op, 0)) &&
-         bind_value(planner, result(op, 0), binding_of(planner, operand(op, 0)));
+  Binding source = binding_of(planner, operand(op, 0));
+  source.is_settled &= is_tensor(operand(op, 0)) || !planner->has_written;
+  return is_shaped(result(op, 0)) && bind_value(planner, result(op, 0), source);
 }
 
 // The instruction gives a view of its first operand, or a copy where no view will do.
 static Binding *add_view(Planner *planner, Instruction instruction, bool may_copy) {
   Binding source = binding_of(planner, operand(planner->op, 0));
-  Binding view = {
-      .slot = emit(planner, instruction, true), .version = source.version, .buffer = source.buffer};
+  instruction.is_settled = source.is_settled;
+  Binding view = {.slot = emit(planner, instruction, true),
+                  .version = source.version,
+                  .buffer = source.buffer,
+                  .is_settled = source.is_settled};
   FOR_EACH (slot, source.copies)
     PUSH(&planner->scratch, view.copies, *slot);
   if (may_copy) {
@@ -405,46 +411,6 @@ static bool add_op(Planner *planner, MlirOperation op) {
   return op_in(op, "linalg.") ? add_host_loop(planner, op) : add_scalar_op(planner, op);
 }
 
-static bool writes_arguments(const Instruction *instruction) {
-  return instruction->action == DO_COPY ||
-         (instruction->action == DO_LAUNCH && instruction->may_overlap);
-}
-
-// Frees each buffer after its last use. In a function that stores to its arguments, what can fail
-// early goes first, so that a failure leaves them as they were.
-static void schedule(Planner *planner, bool stores) {
-  Plan *plan = planner->plan;
-  int count = plan->instructions.count;
-  Ints *released = NEW(&planner->scratch, Ints, count + 1);
-  FOR_EACH (slot, plan->owners)
-    PUSH(&planner->scratch, released[planner->last_uses.items[*slot]], *slot);
-  bool *waits = NEW(&planner->scratch, bool, plan->slot_count),
-       *is_early = NEW(&planner->scratch, bool, count);
-  Plan old = *plan;
-  plan->instructions.count = plan->instructions.capacity = 0;
-  bool has_written = false;
-  for (int i = 0; stores && i < count; i++) {
-    const Instruction *instruction = &old.instructions.items[i];
-    has_written |= writes_arguments(instruction);
-    is_early[i] = instruction->action <= DO_ASSERT
-                      ? instruction->action != DO_ITEM
-                      : instruction->action == DO_ALLOCATE && has_written;
-    FOR_EACH (slot, instruction->operands)
-      is_early[i] &= !waits[*slot];
-    if (instruction->result >= 0)
-      waits[instruction->result] = !is_early[i];
-    if (is_early[i])
-      PUSH(planner->arena, plan->instructions, *instruction);
-  }
-  for (int i = 0; i < count; i++) {
-    if (!is_early[i])
-      PUSH(planner->arena, plan->instructions, old.instructions.items[i]);
-    FOR_EACH (slot, released[i])
-      PUSH(planner->arena, plan->instructions,
-           (Instruction){.action = DO_RELEASE, .result = *slot});
-  }
-}
-
 static bool add_function(Planner *planner, MlirOperation function) {
   MlirBlock block = first_block(function);
   int number = 0;
@@ -457,13 +423,14 @@ static bool add_function(Planner *planner, MlirOperation function) {
     }
   placement_visit(&planner->placement, function);
   for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    bind_value(planner, mlirBlockGetArgument(block, i), (Binding){new_slot(planner)});
+    bind_value(planner, mlirBlockGetArgument(block, i),
+               (Binding){.slot = new_slot(planner), .is_settled = true});
     stores |= is_memref(mlirBlockGetArgument(block, i));
   }
   FOR_OPS (op, block)
     if (!placement_visit(&planner->placement, op) || !add_op(planner, op) || planner->is_stuck)
       return false;
-  schedule(planner, stores);
+  plan_schedule(planner->arena, planner->plan, planner->last_uses.items, stores);
   return true;
 }
 

@@ -52,11 +52,6 @@ def last_read(request: str | None) -> Target:
     return _targets.get(request) or read_target(request)
 
 
-def profile(target: str | None) -> tuple[str, list[str]]:
-    """The target's name and element types."""
-    return last_read(target)[:2]
-
-
 @functools.lru_cache(maxsize=1024)
 def _program(source: str) -> _C.Program:
     return _C.Program(source, None, None, None)

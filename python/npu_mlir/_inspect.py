@@ -26,6 +26,8 @@ def _source_line(node: Node) -> tuple[str, str]:
 
 
 class _Recorder(Listener):
+    tunes_for_cpu = False
+
     def __init__(self) -> None:
         self.segments: list[tuple[Segment, list[Node]]] = []
         self.left: list[tuple[Node, str]] = []

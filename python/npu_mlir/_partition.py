@@ -208,7 +208,7 @@ class Partitioner:
             segment.device, segment.has_device_work = result.device, True
 
     def _pays_to_assemble(self, node: Node, result: torch.Tensor) -> bool:
-        _, element_types = _devices.profile(self.target)
+        element_types = _devices.last_read(self.target).element_types
         return element_of(result.dtype) in element_types and self._has_pointwise_neighbour(node)
 
     def _has_pointwise_neighbour(self, node: Node) -> bool:
@@ -259,7 +259,7 @@ class Partitioner:
     def _reuse_products(self, outputs: list[Node]) -> dict[Node, Node]:
         """Write results over the products that nothing needs after this segment."""
         segment, homes = self.segment, {}
-        _, element_types = _devices.profile(self.target)
+        element_types = _devices.last_read(self.target).element_types
         results = [
             node
             for node in outputs

@@ -8,7 +8,6 @@ import torch
 from torch.fx import Node, map_arg
 
 from npu_mlir._mlir import (
-    ELEMENT_TYPES,
     Body,
     Unsupported,
     Value,
@@ -149,10 +148,3 @@ class Segment:
             )
 
         return run
-
-
-def module(functions: str) -> str:
-    default = torch.get_default_dtype()
-    if default == torch.float32:
-        return functions
-    return f"module attributes {{npu.default_dtype = {ELEMENT_TYPES[default]}}} {{\n{functions}}}\n"

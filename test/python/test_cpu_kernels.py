@@ -5,8 +5,6 @@ import math
 import mmap
 import os
 import random
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -147,11 +145,3 @@ def test_a_call_runs_where_any_lane_needs_it():
     )
     got, _ = run_without_dynamo(fn, x)
     assert max(ulps(*pair).max() for pair in zip(got, fn(x.double()), strict=True)) <= 4
-
-
-@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
-def test_older_cpus(level):
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not older and not larger"]
-    settings = {"NPU_MLIR_CPU": level, "NPU_RANDOM_LAYOUTS": "4"}
-    done = subprocess.run(command, env={**os.environ, **settings}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout

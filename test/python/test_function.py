@@ -128,3 +128,22 @@ def test_more_than_two_billion_elements():
     )
     where = numpy.array([0, 1 << 30, (1 << 31) - 2, (1 << 31) - 1, count - 1])
     assert (function(count)[where] == (where + 1) >> 25).all()
+
+
+def test_a_reshape_that_copies_allocates_before_the_first_write():
+    source = """
+    !t = tensor<?xf32>
+    !m = memref<?xf32>
+    func.func @f(%first: !m, %a: !t, %second: !m, %b: tensor<?x?xf32>) {
+      bufferization.materialize_in_destination %a in writable %first : (!t, !m) -> ()
+      %flat = tensor.collapse_shape %b [[0, 1]] : tensor<?x?xf32> into !t
+      bufferization.materialize_in_destination %flat in writable %second : (!t, !m) -> ()
+      return
+    }"""
+    function = npu_mlir.compile(source)
+    first, second, ones = numpy.zeros(2, "f"), numpy.zeros(6, "f"), numpy.ones(2, "f")
+    with pytest.raises(MemoryError):
+        function(first, ones, second, numpy.broadcast_to(ones, (1 << 56, 2)))
+    assert not first.any()
+    function(first, ones, second, numpy.broadcast_to(numpy.arange(2, dtype="f"), (3, 2)))
+    assert first.all() and second.tolist() == [0, 1] * 3

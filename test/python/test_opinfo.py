@@ -14,7 +14,7 @@ COMPOSITES = {
     *("true_divide", "square", "positive", "relu6", "selu", "softsign", "tanhshrink", "prelu"),
     *("logsigmoid", "glu", "float_power", "half", "bfloat16", "float", "double", "bool", "byte"),
     *("char", "short", "int", "long", "__radd__", "__rsub__", "__rmul__", "__rdiv__", "__rmod__"),
-    *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack"),
+    *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack", "tril", "triu"),
 }
 CLAIMED = {*GRAPH_OPS, *TRANSLATORS, *RENAMED, *COMPOSITES}
 OPS = [

@@ -31,17 +31,13 @@ print(peak_after(100000) - before)
 
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
 def test_older_cpus_give_the_same_values(level):
-    selection = "every_half or casts or (math and (exp or tanh or erf or sin))"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        str(Path(__file__).with_name("test_values.py")),
-        "-k",
-        selection,
-    ]
+    selection = "every_half or casts or (math and (exp or tanh or erf or sin or log))"
+    selection += " or (test_cpu_kernels and not larger)"
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("values", "cpu_kernels")]
     done = subprocess.run(
-        command, env={**os.environ, "NPU_MLIR_CPU": level}, capture_output=True, text=True
+        [sys.executable, "-m", "pytest", "-q", *files, "-k", selection],
+        env={**os.environ, "NPU_MLIR_CPU": level, "NPU_RANDOM_LAYOUTS": "4"},
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:]

@@ -1,4 +1,4 @@
-"""Pointwise work from real models. Each workload takes a number of elements."""
+"""Pointwise work from real models, which kernels were tuned on. Each takes a size."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,13 +21,15 @@ class Workload:
     dynamic: bool | None = None
 
 
-WORKLOADS: list[Workload] = []
+class Workloads(list[Workload]):
+    def add(
+        self, make: Callable[[int], tuple[Any, ...]], dynamic: bool | None = None
+    ) -> Callable[..., Any]:
+        return lambda fn: self.append(Workload(fn.__name__, fn, make, dynamic))
 
 
-def workload(
-    make: Callable[[int], tuple[Any, ...]], dynamic: bool | None = None
-) -> Callable[..., Any]:
-    return lambda fn: WORKLOADS.append(Workload(fn.__name__, fn, make, dynamic))
+WORKLOADS = Workloads()
+workload = WORKLOADS.add
 
 
 def rows(n: int, dtype: torch.dtype = F32, width: int = WIDTH) -> Tensor:
@@ -45,9 +47,6 @@ def vector(length: int = WIDTH, dtype: torch.dtype = F32) -> Tensor:
 def images(n: int, channels: int, dtype: torch.dtype = F32) -> Tensor:
     side = 8 if n < 1 << 14 else 64
     return torch.randn(max(n // channels // side**2, 1), channels, side, side).to(dtype)
-
-
-# Kernels were tuned on the even positions of this list.
 
 
 @workload(lambda n: (rows(n), vector()))
@@ -199,3 +198,13 @@ def hash_odd_dynamic_i32(x: Tensor) -> Tensor:
 @workload(lambda n: (rows(n), rows(n).sigmoid()))
 def cross_entropy_terms_f32(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.clamp(min=0) - logits * labels + torch.log1p(torch.exp(-logits.abs()))
+
+
+@workload(lambda n: (images(n, 64), vector(64)))
+def to_channels_last_f32(x: Tensor, scale: Tensor) -> Tensor:
+    return (x * scale[:, None, None]).relu().contiguous(memory_format=torch.channels_last)
+
+
+@workload(several(2, F16))
+def blend_f16(a: Tensor, b: Tensor) -> Tensor:
+    return (a + b) * 0.5 + a * b
