@@ -112,10 +112,10 @@ static Lanes widen_half(VectorEmitter *emitter, Lanes half, NpuType from) {
 }
 
 Lanes emit_cast(VectorEmitter *emitter, const Node *node, Lanes value) {
-  static const LLVMOpcode instructions[NO_OPCODE] = {
-      [OP_EXTF] = LLVMFPExt,   [OP_TRUNCF] = LLVMFPTrunc, [OP_EXTSI] = LLVMSExt,
-      [OP_EXTUI] = LLVMZExt,   [OP_TRUNCI] = LLVMTrunc,   [OP_SITOFP] = LLVMSIToFP,
-      [OP_UITOFP] = LLVMUIToFP};
+  static const int instructions[NO_OPCODE] = {[OP_EXTF] = LLVMFPExt,   [OP_TRUNCF] = LLVMFPTrunc,
+                                              [OP_EXTSI] = LLVMSExt,   [OP_EXTUI] = LLVMZExt,
+                                              [OP_TRUNCI] = LLVMTrunc, [OP_SITOFP] = LLVMSIToFP,
+                                              [OP_UITOFP] = LLVMUIToFP};
   NpuType from = node_operand_type(&emitter->loop->body, node), to = node->type;
   LLVMTypeRef type = register_type(emitter, to);
   switch (node->op) {

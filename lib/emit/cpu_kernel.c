@@ -79,7 +79,8 @@ static Lanes load_stream(Generator *generator, int stream, NpuType type) {
   int last = (lanes - 1) * stride + 1 - lanes, count = 0, start = 0;
   for (int i = 0; i < lanes; i++) {
     if (!count || i * stride >= start + lanes) {
-      start = (int)min64(i * stride / lanes * lanes, last);
+      start = i * stride / lanes * lanes;
+      start = start < last ? start : last;
       pieces[count++] = load(generator, vector_of(vectors, element),
                              element_address(generator, stream, type, start));
     }

@@ -80,10 +80,10 @@ static int choose_mode(const LoopNest *nest, Pass *pass, int s) {
        same_in_all_rows = nest->sizes[1] == 1 || !nest->steps[1][s];
   if (!step && !writes && (!pass->is_flat || same_in_all_rows))
     return bytes ? STREAM_UNIFORM : STREAM_FIXED;
-  if (!pass->is_flat) {
-    if (!bytes && step == 1)
-      return STREAM_COUNTING;
-    if (bytes && step == bytes)
+  if (!pass->is_flat && !bytes && step == 1)
+    return STREAM_COUNTING;
+  if (!pass->is_flat && bytes) {
+    if (step == bytes)
       return STREAM_DENSE;
     if (writes ? fills_memory(nest, s) : step > 0 && step <= MAX_STRIDE * bytes)
       return (int)(step / bytes);

@@ -48,7 +48,7 @@ bool transpose(Block to, Block from, int64_t rows, int64_t columns, int bytes) {
   int64_t width = min64(min64(rows, columns) * bytes, cpu_features()->vector_bytes);
   if (width < LANE || to.column_step != bytes || from.row_step != bytes || !from.column_step)
     return false;
-  __typeof__(transpose_16) *widest = transpose_16;
+  void (*widest)(Block, Block, int64_t, int64_t, int) = transpose_16;
 #ifdef __x86_64__
   widest = width >= 64 && bytes > 1 ? transpose_64 : width >= 32 ? transpose_32 : widest;
 #endif

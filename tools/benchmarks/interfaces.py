@@ -19,7 +19,7 @@ STOCK_RUN = [
     "--entry-point-result=void",
     "--shared-libs=/usr/lib/llvm-22/lib/libmlir_c_runner_utils.so",
 ]
-OPS = (10, 10_000)
+OPS = (10, 2000)
 REPEATS = 5
 
 # Stock MLIR's way to run a program: it needs a caller, and takes no arguments of its own.

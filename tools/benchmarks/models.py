@@ -1,4 +1,4 @@
-"""Whole models, with their public weights."""
+"""Whole models, and the memory that a call takes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,18 +16,17 @@ def _language_model(name: str, **options: Any) -> Subject:
     )
 
 
-def _resnet18() -> Subject:
+def _image_model(name: str, pretrained: bool) -> Subject:
     import timm
 
-    return timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), (
-        torch.randn(4, 3, 224, 224),
-    )
+    return timm.create_model(name, pretrained=pretrained).eval(), (torch.randn(4, 3, 224, 224),)
 
 
 MODELS: dict[str, Callable[[], Subject]] = {
     "bert": lambda: _language_model("google-bert/bert-base-uncased"),
     "distilgpt2": lambda: _language_model("distilbert/distilgpt2", use_cache=False),
-    "resnet18": _resnet18,
+    "resnet18": lambda: _image_model("resnet18.a1_in1k", pretrained=True),
+    "mobilenet_v2": lambda: _image_model("mobilenetv2_100", pretrained=False),
 }
 
 
@@ -48,3 +47,14 @@ def training_step(wrap: Callable[..., Any]) -> Callable[[], None]:
         update()
 
     return step
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call()
+    events: Any = profile.profiler.kineto_results.events()  # type: ignore[union-attr]
+    live = peak = 0
+    for event in sorted((e for e in events if e.name() == "[memory]"), key=lambda e: e.start_ns()):
+        live += event.nbytes()
+        peak = max(peak, live)
+    return peak / 1e6

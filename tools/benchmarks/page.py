@@ -11,10 +11,12 @@ from statistics import geometric_mean
 from typing import Any
 
 import first_call
+import interfaces
 import run_time
 import stock
 import torch
-from models import MODELS, training_step
+from held_out import HELD_OUT
+from models import MODELS, peak_megabytes, training_step
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 from workloads import WORKLOADS
 
@@ -46,7 +48,7 @@ def losses(named: Iterable[tuple[str, int, float]]) -> str:
 def plot(rows: list[list[run_time.Timing]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 7), layout="constrained")
+    figure = Figure(figsize=(8, 12), layout="constrained")
     axes = figure.subplots()
     for column, label in enumerate(SIZES.values()):
         axes.plot(
@@ -56,9 +58,11 @@ def plot(rows: list[list[run_time.Timing]]) -> None:
             label=f"{label} elements",
         )
     axes.axvline(1, color="black", linewidth=1)
+    axes.axhline(len(WORKLOADS) - 0.5, color="black", linewidth=1, linestyle=":")
+    axes.margins(y=0.01)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("Inductor's time over npu_mlir's")
+    axes.set_xlabel("Inductor's time over npu_mlir's; held out below the dotted line")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     axes.legend()
@@ -66,7 +70,10 @@ def plot(rows: list[list[run_time.Timing]]) -> None:
 
 
 def against_inductor() -> list[str]:
-    rows = [[run_time.measure(workload, size) for size in SIZES] for workload in WORKLOADS]
+    rows = [
+        [run_time.measure(workload, size) for size in SIZES] for workload in (*WORKLOADS, *HELD_OUT)
+    ]
+    tuned = len(WORKLOADS)
     plot(rows)
     unpooled = times(row[-1].ratio("inductor") / row[-1].ratio("unpooled") for row in rows)
     lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
@@ -78,8 +85,8 @@ def against_inductor() -> list[str]:
         ]
         for peer, name, part in (
             ("inductor", "all workloads", rows),
-            ("inductor", "those tuned on", rows[::2]),
-            ("inductor", "the others", rows[1::2]),
+            ("inductor", "those tuned on", rows[:tuned]),
+            ("inductor", "those held out", rows[tuned:]),
             ("eager", "all workloads", rows),
         )
     ]
@@ -94,8 +101,8 @@ def against_inductor() -> list[str]:
     return [
         "## Run time through torch.compile",
         prose(
-            """The whole call is timed, with Dynamo's guards and the allocation of results.
-            Kernels were tuned on the first workload and every second one after it. The copy
+            f"""The whole call is timed, with Dynamo's guards and the allocation of results.
+            Kernels were tuned on the first {tuned} workloads, and on none of the others. The copy
             moves as many bytes between buffers that are already mapped."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
@@ -114,15 +121,20 @@ def against_inductor() -> list[str]:
     ]
 
 
-def peak_megabytes(call: Callable[[], Any]) -> float:
-    with torch.profiler.profile(profile_memory=True) as profile:
-        call()
-    events: Any = profile.profiler.kineto_results.events()  # type: ignore[union-attr]
-    live = peak = 0
-    for event in sorted((e for e in events if e.name() == "[memory]"), key=lambda e: e.start_ns()):
-        live += event.nbytes()
-        peak = max(peak, live)
-    return peak / 1e6
+def with_avx2() -> list[str]:
+    timings = run_time.measure_with_avx2()
+    tuned, held_out = (
+        times(t.ratio("inductor") for t in part)
+        for part in (timings[: len(WORKLOADS)], timings[len(WORKLOADS) :])
+    )
+    return [
+        "## Without AVX-512",
+        prose(
+            f"""The same CPU, with both compilers and ATen kept to x86-64-v3, at 256K. The geometric
+            mean against Inductor is {tuned} on the workloads tuned on and {held_out} on those held
+            out. Slower than Inductor: {losses((t.name, t.size, t.ratio("inductor")) for t in timings)}."""
+        ),
+    ]
 
 
 def model_row(name: str, make: Callable[[Callable[..., Any]], Callable[[], Any]]) -> list[str]:
@@ -132,7 +144,7 @@ def model_row(name: str, make: Callable[[Callable[..., Any]], Callable[[], Any]]
         "inductor": make(torch.compile),
         "eager": make(lambda fn: fn),
     }
-    seconds = run_time.in_turns(calls, rounds=21)
+    seconds = run_time.in_turns(calls, rounds=41)
     ratios = [f"{seconds[peer] / seconds['npu_mlir']:.2f}x" for peer in ("inductor", "eager")]
     return [
         name,
@@ -158,7 +170,7 @@ def whole_models() -> list[str]:
         "## Whole models",
         prose(
             """Inference in f32 on 128 tokens or four images, and a step of two transformer
-            layers with Adam. Matrix products, convolutions and reductions are PyTorch's
+            layers with Adam. The first three have their public weights. Matrix products, convolutions and reductions are PyTorch's
             own. Memory is the peak of the tensors that one call allocates."""
         ),
         table(
@@ -182,7 +194,7 @@ def first_calls() -> list[str]:
         row(name, ours[key], inductor[key], f"`aot_eager` takes {aot[key]:.3f} s")
         for name, key in (("first graph in a process", "first"), ("each later graph", "later"))
     ]
-    for name in ("bert", "distilgpt2"):
+    for name in ("bert", "distilgpt2", "resnet18"):
         (empty, warm), (peer,) = cold("npu_mlir", name, 2), cold("inductor", name)
         rows.append(
             row(
@@ -239,6 +251,27 @@ def against_stock() -> list[str]:
     ]
 
 
+def each_interface() -> list[str]:
+    cell = lambda ours, peer: f"{ours * 1e3:,.0f} ms, {peer / ours:.2f}x"
+    columns = [interfaces.measure(ops) for ops in interfaces.OPS]
+    rows = [
+        [timings[0][0], *(cell(*timing[1:]) for timing in timings)]
+        for timings in zip(*columns, strict=True)
+    ]
+    return [
+        "## Each interface",
+        prose(
+            """A whole process is timed, with no kernel cache, on a chain of pointwise ops with a
+            matmul after every eight. `npu-opt` and the plugin run the whole pipeline, against
+            `mlir-opt` with upstream's fusion alone. `npu-run` and Python compile and call the
+            function once, against `mlir-opt` and then `mlir-runner`, which by default does not
+            optimise. `npu-translate` is against `mlir-translate` on that program. Loading MLIR's
+            libraries takes most of a small run, for every tool."""
+        ),
+        table(["our time, and speed against stock", *(f"{n:,} ops" for n in interfaces.OPS)], rows),
+    ]
+
+
 def main() -> None:
     if not pick_vec_isa():
         raise SystemExit("Inductor is not vectorised here, so it would be no fair peer")
@@ -259,7 +292,14 @@ def main() -> None:
             [Passes](passes.md), and the GPU's in [Triton](triton.md)."""
         ),
     ]
-    for section in (against_inductor, whole_models, first_calls, against_stock):
+    for section in (
+        against_inductor,
+        with_avx2,
+        whole_models,
+        first_calls,
+        against_stock,
+        each_interface,
+    ):
         measured = section()
         print(*measured, sep="\n\n", flush=True)
         parts += measured

@@ -1,6 +1,11 @@
 """Times each workload in eager, Inductor and npu_mlir, in turns, beside a plain copy."""
 
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +13,9 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from held_out import HELD_OUT
 from torch.utils._pytree import tree_leaves
-from workloads import Workload
+from workloads import WORKLOADS, Workload
 
 from npu_mlir import _pool
 
@@ -82,3 +88,20 @@ def measure(workload: Workload, size: int) -> Timing:
     return Timing(
         workload.name, size, in_turns({**calls, "copy": lambda: destination.copy_(source)})
     )
+
+
+def measure_with_avx2() -> list[Timing]:
+    """Every workload at the middle size, in a process where no peer may use AVX-512."""
+    with tempfile.TemporaryDirectory() as cache:
+        settings = {
+            "NPU_MLIR_CPU": "x86-64-v3",
+            "ATEN_CPU_CAPABILITY": "avx2",
+            "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3",
+            "TORCHINDUCTOR_CACHE_DIR": cache,  # Its keys leave the settings above out.
+        }
+        printed = subprocess.check_output([sys.executable, __file__], env=os.environ | settings)
+    return [Timing(**fields) for fields in json.loads(printed.splitlines()[-1])]
+
+
+if __name__ == "__main__":
+    print(json.dumps([vars(measure(each, SIZES[1])) for each in (*WORKLOADS, *HELD_OUT)]))
