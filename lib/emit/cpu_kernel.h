@@ -22,6 +22,7 @@ enum {
   STREAM_COUNTING = 16, // A counter that goes up by one along the row.
   STREAM_FIXED = 32,    // A counter that keeps its value along the row.
   STREAM_BYPASS = 64,   // Added to an output's stride: it is aligned, and written around the cache.
+  STREAM_MASKED = 128,  // Added to every stream's mode or to none: see CpuFunction.
 };
 
 enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
@@ -29,8 +30,9 @@ enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
 // Computes `count` elements of an op that has no vector form, in place in `a`.
 typedef void ScalarFallback(int op, int type, void *a, const void *b, int count);
 
-// `columns` is at least the kernel's lanes; the last vector of a row may overlap the one before.
-// Returns the faults that it met.
+// `columns` is at least the kernel's lanes, and the last vector of a row may overlap the one
+// before. If streams are masked, it is cut short instead; their strides are then at most 1. Returns
+// the faults that it met.
 typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows,
                         ScalarFallback *fallback);
 

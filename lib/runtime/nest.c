@@ -1,8 +1,11 @@
 #include "runtime/nest.h"
 
+#include "runtime/jit.h"
+
 #include <stdlib.h>
 
 enum { FEW = 8, TINY_BLOCK = 128, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
+enum { LEAST_MASKED = 8, MOST_WASTED = 8 * 16 }; // Columns; sixteenths of a cycle for each row.
 
 static void swap_loops(LoopNest *nest, int a, int b) {
   int64_t size = nest->sizes[a], *steps = nest->steps[a];
@@ -38,19 +41,19 @@ void nest_join(LoopNest *nest) {
       swap_loops(nest, nest->rank++, dim);
 }
 
-// Where each operand runs on from row to row, or repeats, the rows need no shuffles as one run.
-bool nest_wants_unrolling(const LoopNest *nest) {
-  if (nest->rank < 2 || nest->sizes[0] > MOST_UNROLLED ||
-      nest->sizes[1] < nest->kernel->least_lanes)
-    return false;
+// Whether each operand runs on from row to row, or repeats: short rows are then one long run.
+static bool has_only_runs(const LoopNest *nest) {
   for (int s = 0; s < nest->kernel->stream_count; s++) {
-    int64_t bytes = nest->bytes[s];
-    if (bytes ? nest->steps[1][s] &&
-                    (nest->steps[0][s] != bytes || nest->steps[1][s] != bytes * nest->sizes[0])
-              : nest->steps[0][s])
-      return true;
+    int64_t bytes = nest->bytes[s], along = nest->steps[0][s], across = nest->steps[1][s];
+    if (bytes ? across && (along != bytes || across != bytes * nest->sizes[0]) : along)
+      return false;
   }
-  return false;
+  return true;
+}
+
+bool nest_wants_unrolling(const LoopNest *nest) {
+  return nest->rank > 1 && nest->sizes[0] <= MOST_UNROLLED &&
+         nest->sizes[1] >= nest->kernel->least_lanes && !has_only_runs(nest);
 }
 
 // The loop along which an operand that is strided along the columns is dense; else the first.
@@ -106,6 +109,24 @@ static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
   return lanes;
 }
 
+// A row's last vector must be cut short if the row is shorter still, or is updated in place. A mask
+// does that for less than staging, unless many lanes would do costly work for nothing.
+static bool wants_masks(const LoopNest *nest) {
+  const CpuKernel *kernel = nest->kernel;
+  int64_t columns = nest->sizes[0];
+  bool is_short = columns < nest->lanes;
+  bool pays = is_short ? columns >= LEAST_MASKED &&
+                             kernel->cost * (kernel->least_lanes - columns) <= MOST_WASTED &&
+                             !has_only_runs(nest)
+                       : nest->in_place && columns > MAX_LANES && columns % nest->lanes;
+  if (!pays || nest->sizes[1] == 1 || !cpu_features()->has_avx512)
+    return false;
+  for (int s = 0; s < kernel->stream_count; s++)
+    if (nest->steps[0][s] && nest->steps[0][s] != max64(nest->bytes[s], 1))
+      return false;
+  return true;
+}
+
 void nest_arrange(LoopNest *nest, int64_t *spare) {
   if (nest->rank > 2) {
     swap_loops(nest, 1, best_row_loop(nest));
@@ -116,4 +137,7 @@ void nest_arrange(LoopNest *nest, int64_t *spare) {
     nest->steps[nest->rank] = spare;
   }
   nest->lanes = choose_lanes(nest->kernel, nest->sizes[0]);
+  nest->is_masked = wants_masks(nest);
+  if (nest->is_masked && nest->sizes[0] < nest->lanes)
+    nest->lanes = nest->kernel->least_lanes;
 }

@@ -12,6 +12,7 @@ typedef struct {
   int64_t *steps[NPU_MAX_RANK]; // For each loop and stream, in bytes; a counter's are in units.
   uint8_t *bytes;               // Of an element of each stream; 0 for a counter.
   bool in_place;                // An output is also an input, so no element may be computed twice.
+  bool is_masked;               // The last vector of each row is cut short.
 } LoopNest;
 
 // Sorts the loops, innermost first, and joins them into as few and as long as the steps allow.

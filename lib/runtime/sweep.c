@@ -97,10 +97,10 @@ static bool plan_pass(const LoopNest *nest, Pass *pass, bool bypasses) {
   uint8_t modes[MAX_STREAMS];
   int64_t bytes = 0, lanes = nest->lanes;
   bool transposes = false;
-  pass->is_flat = pass->columns < lanes;
+  pass->is_flat = pass->columns < lanes && !nest->is_masked;
   for (int s = 0; s < kernel->stream_count; s++) {
     pass->staged[s] = false;
-    modes[s] = (uint8_t)choose_mode(nest, pass, s);
+    modes[s] = (uint8_t)(choose_mode(nest, pass, s) | (nest->is_masked ? STREAM_MASKED : 0));
     if (bypasses && !pass->is_flat && is_output(kernel, s))
       modes[s] |= STREAM_BYPASS;
     bytes += pass->staged[s] ? staged_bytes(nest, s) : 0;
@@ -285,6 +285,8 @@ static int run_pass(const LoopNest *nest, int64_t first, int64_t columns, bool b
 
 int sweep(const LoopNest *nest) {
   int64_t columns = nest->sizes[0], lanes = nest->lanes;
+  if (nest->is_masked)
+    return run_pass(nest, 0, columns, false);
   bool bypasses =
       (columns >= 4 * (int64_t)MAX_LANES || columns % MAX_LANES == 0) && can_bypass_cache(nest);
   int64_t rest = columns > lanes && (nest->in_place || bypasses) ? columns % lanes : 0;

@@ -43,7 +43,7 @@ def random_view(rng, shape, dtype, broadcasts):
 def random_operands(seed, dtype):
     rng = random.Random(seed)
     while True:
-        shape = rng.choices([2, 2, 3, 4, 7, 9, 16, 33, 64, 130, 1030], k=rng.randint(1, 4))
+        shape = rng.choices([2, 2, 3, 4, 7, 9, 12, 16, 33, 64, 130, 1030], k=rng.randint(1, 4))
         if math.prod(shape) < 200_000:
             return zip(*(random_view(rng, shape, dtype, i < 2) for i in range(3)), strict=True)
 
@@ -71,6 +71,21 @@ def test_interleaved_parts(dtype, parts):
     x = before_a_guard_page(1037 * parts, dtype).view(-1, parts)
     x.copy_(torch.arange(x.numel()).view_as(x) % 23)
     assert_same(run_without_dynamo(fn, x)[0], fn(x))
+
+
+@pytest.mark.parametrize("columns", [3, 9, 15, 100])
+def test_spare_lanes_raise_no_fault(columns):
+    def fn(x, padded):
+        counter = torch.arange(columns, 0, -1, dtype=torch.int32)
+        return x.floor_divide_(padded[:, :columns]) % counter
+
+    def make():
+        padded = torch.zeros(40, columns + 1, dtype=torch.int32)
+        padded[:, :columns] = 3
+        return before_a_guard_page(40 * columns, torch.int32).view(40, -1).fill_(1000), padded
+
+    ours, theirs = make(), make()
+    assert_same((run_without_dynamo(fn, *ours)[0], ours), (fn(*theirs), theirs))
 
 
 def test_results_larger_than_the_cache():

@@ -123,6 +123,7 @@ def against_inductor() -> list[str]:
 
 def with_avx2() -> list[str]:
     timings = run_time.measure_with_avx2()
+    lost = losses((t.name, t.size, t.ratio("inductor")) for t in timings)
     tuned, held_out = (
         times(t.ratio("inductor") for t in part)
         for part in (timings[: len(WORKLOADS)], timings[len(WORKLOADS) :])
@@ -132,7 +133,7 @@ def with_avx2() -> list[str]:
         prose(
             f"""The same CPU, with both compilers and ATen kept to x86-64-v3, at 256K. The geometric
             mean against Inductor is {tuned} on the workloads tuned on and {held_out} on those held
-            out. Slower than Inductor: {losses((t.name, t.size, t.ratio("inductor")) for t in timings)}."""
+            out. Slower than Inductor: {lost}."""
         ),
     ]
 
@@ -170,7 +171,8 @@ def whole_models() -> list[str]:
         "## Whole models",
         prose(
             """Inference in f32 on 128 tokens or four images, and a step of two transformer
-            layers with Adam. The first three have their public weights. Matrix products, convolutions and reductions are PyTorch's
+            layers with Adam. The first three have their public weights. Matrix products,
+            convolutions and reductions are PyTorch's
             own. Memory is the peak of the tensors that one call allocates."""
         ),
         table(
