@@ -75,6 +75,13 @@ bool has_projecting_view(const Loop *loop, const Access *access) {
   return is_projection(loop, access) || !view_of(loop, access, is_tensor(access->value)).has_raw;
 }
 
+bool hides_unit_size(const Access *access, MlirValue value) {
+  for (int dim = 0; access->kind == ACCESS_ELEMENT && dim < access->map.rows; dim++)
+    if (access->shape[dim] == 1 && dim_of(value, dim) == DYNAMIC)
+      return true;
+  return false;
+}
+
 typedef struct {
   Sizes *sizes;
   Builder *builder;
@@ -86,11 +93,12 @@ typedef struct {
 } Writer;
 
 static MlirValue apply_view(Writer *writer, const Access *access, MlirValue value, View *view) {
-  if (!view->is_sliced && view->window.rank == access->map.rows)
-    return value;
   Builder *builder = writer->builder;
-  value = build_shape_cast(
-      builder, value, tensor_type(builder->context, access->map.rows, access->shape, access->type));
+  bool reshapes = view->is_sliced || view->window.rank != access->map.rows;
+  if (reshapes || (!writer->loop->is_kernel && hides_unit_size(access, value)))
+    value = build_shape_cast(builder, value, with_shape(mlirValueGetType(value), access->shape));
+  if (!reshapes)
+    return value;
   for (int i = 0; i < view->window.rank; i++)
     if (view->expanded[i] == DYNAMIC)
       view->window.dynamic[i] =

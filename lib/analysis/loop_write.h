@@ -12,5 +12,8 @@ MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op
                                   const Access *output);
 // Whether loop_write would turn the access into a projection.
 bool has_projecting_view(const Loop *loop, const Access *access);
+// Whether the type of `value` has a `?` that the access knows to be 1. No loop runs over such a
+// dimension, so only the cast that loop_write adds can say that index 0 is all of it.
+bool hides_unit_size(const Access *access, MlirValue value);
 
 #endif

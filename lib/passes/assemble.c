@@ -272,6 +272,8 @@ static MlirValue rewrite_insertion(Assembler *assembler, MlirOperation op) {
   MlirValue part = operand(op, 0), whole = operand(op, 1);
   Window window;
   Concat concat = {0};
+  if (has_no_elements(assembler, part))
+    return whole;
   if (rank_of(part) != rank_of(whole) || is_on_host(&assembler->placement, part) ||
       !window_read(op, &window) || is_written_in_place(part))
     return NO_VALUE;

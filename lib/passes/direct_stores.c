@@ -57,6 +57,7 @@ static void write_directly(Planner *planner, MlirOperation copy) {
   Loop *loop = step->loop;
   Access *output = &loop->outputs.items[mlirOpResultGetResultNumber(value)], direct = *output;
   if (!can_write_early(planner, step, output, memref) || is_mutable(&job->placement, value) ||
+      hides_unit_size(output, memref) ||
       (!only_use &&
        loop->inputs.count + loop->outputs.count >= operand_limit(job->target, loop->rank)))
     return;

@@ -30,24 +30,33 @@ static void replace_with_allocations(Job *job, const Loop *loop) {
   job_give_results(job, loop, results);
 }
 
+static bool needs_views(const Loop *loop) {
+  FOR_EACH (input, loop->inputs)
+    if (hides_unit_size(input, input->value) ||
+        (input->kind == ACCESS_ELEMENT && !is_projection(loop, input) &&
+         has_projecting_view(loop, input)))
+      return true;
+  FOR_EACH (output, loop->outputs)
+    if (hides_unit_size(output, output->value))
+      return true;
+  return false;
+}
+
 // Drops what is empty, splits what is too large, and turns odd indexing into views. Returns whether
 // it changed anything.
 static bool prepare(Job *job) {
   bool changed = false;
   for (int i = job->steps.count; i-- > 0;) {
     const Loop *loop = job->steps.items[i].loop;
-    if (!loop || !(result_count(loop->op) || is_empty(loop)))
+    if (!loop)
       continue;
-    bool rewrites = loop->is_stale;
-    FOR_EACH (input, loop->inputs)
-      rewrites |= input->kind == ACCESS_ELEMENT && !is_projection(loop, input) &&
-                  has_projecting_view(loop, input);
+    bool on_tensors = result_count(loop->op) > 0;
     if (is_empty(loop))
       replace_with_allocations(job, loop);
-    else if (!within_limits(limits_for(job, loop), loop) &&
+    else if (on_tensors && !within_limits(limits_for(job, loop), loop) &&
              (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
-    else if (rewrites)
+    else if ((on_tensors && loop->is_stale) || needs_views(loop))
       job_replace(job, loop);
     else
       continue;

@@ -64,10 +64,11 @@ MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type) {
                      RESULT(mlir_type(builder->context, type)));
 }
 
-MlirValue build_shape_cast(Builder *builder, MlirValue tensor, MlirType type) {
-  if (mlirTypeEqual(mlirValueGetType(tensor), type))
-    return tensor;
-  return BUILD_VALUE(builder, "tensor.cast", OPERANDS(tensor), RESULT(type));
+MlirValue build_shape_cast(Builder *builder, MlirValue value, MlirType type) {
+  if (mlirTypeEqual(mlirValueGetType(value), type))
+    return value;
+  return BUILD_VALUE(builder, is_memref(value) ? "memref.cast" : "tensor.cast", OPERANDS(value),
+                     RESULT(type));
 }
 
 void build_assert(Builder *builder, MlirValue condition, const char *message) {

@@ -53,8 +53,8 @@ MlirValue build_splat(Builder *builder, MlirType type, Bits bits);
 MlirValue build_index(Builder *builder, int64_t value);
 // Converts between an unsigned scalar and the signless one that arith works on.
 MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type);
-// Casts a tensor to a type that differs only in which sizes are known.
-MlirValue build_shape_cast(Builder *builder, MlirValue tensor, MlirType type);
+// Casts a tensor or memref to a type that differs only in which sizes are known.
+MlirValue build_shape_cast(Builder *builder, MlirValue value, MlirType type);
 void build_assert(Builder *builder, MlirValue condition, const char *message);
 // Adds a private function with no body, unless the module has one of that name.
 void declare_function(MlirOperation module, const char *name, MlirType type);

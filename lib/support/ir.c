@@ -88,6 +88,14 @@ MlirType with_element_type(MlirType tensor, NpuType element) {
   return tensor_type(mlirTypeGetContext(tensor), rank, shape, element);
 }
 
+MlirType with_shape(MlirType type, const int64_t *shape) {
+  MlirType element = glue_element_type(type);
+  return mlirTypeIsAMemRef(type)
+             ? mlirMemRefTypeGet(element, type_rank(type), shape, mlirMemRefTypeGetLayout(type),
+                                 mlirMemRefTypeGetMemorySpace(type))
+             : mlirRankedTensorTypeGet(type_rank(type), shape, element, mlirAttributeGetNull());
+}
+
 bool constant_bits(MlirValue value, Bits *bits) {
   MlirOperation op = definition(value);
   if (!op_is(op, "arith.constant") || type_of(value) == NPU_NO_TYPE)

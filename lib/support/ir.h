@@ -85,6 +85,8 @@ MlirType tensor_type(MlirContext context, int rank, const int64_t *shape, NpuTyp
 // A memref with any strides and offset.
 MlirType strided_memref_type(MlirContext context, int rank, const int64_t *shape, NpuType element);
 MlirType with_element_type(MlirType tensor, NpuType element);
+// A tensor or memref type with other sizes.
+MlirType with_shape(MlirType type, const int64_t *shape);
 
 // Whether the value is a constant number, or a constant tensor of one repeated number.
 bool constant_bits(MlirValue value, Bits *bits);

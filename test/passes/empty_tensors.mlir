@@ -2,7 +2,8 @@
 // known to be 0.
 // RUN: %opt %s --npu-fuse-pointwise -o %t
 // RUN: FileCheck %s < %t
-// RUN: %opt %s --npu-pipeline -o /dev/null
+// RUN: %opt %s --npu-pipeline -o %t
+// RUN: %opt %t --npu-pipeline | diff %t -
 
 !m = tensor<?x4xf32>
 
@@ -36,4 +37,16 @@ func.func @sliced(%none: tensor<0x4xf32>) -> tensor<?x2xf32> {
   %part = tensor.extract_slice %negated[0, 1] [%zero, 2] [1, 1] : !m to tensor<?x2xf32>
   %y = npu.abs %part : (tensor<?x2xf32>) -> tensor<?x2xf32>
   return %y : tensor<?x2xf32>
+}
+
+// CHECK-LABEL: @updated_in_place
+// CHECK-NOT:   slice
+// CHECK:       return
+func.func @updated_in_place(%none: tensor<0x4xf32>) -> !m {
+  %zero = arith.constant 0 : index
+  %x = tensor.cast %none : tensor<0x4xf32> to !m
+  %old = tensor.extract_slice %x[0, 0] [%zero, 4] [1, 1] : !m to !m
+  %new = linalg.abs ins(%old : !m) outs(%old : !m) -> !m
+  %y = tensor.insert_slice %new into %x[0, 0] [%zero, 4] [1, 1] : !m into !m
+  return %y : !m
 }
