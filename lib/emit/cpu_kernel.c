@@ -44,7 +44,7 @@ static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
   VectorEmitter *vectors = &generator->vectors;
   for (int n = 0; n < vectors->loop->body.nodes.count; n++) {
     const Node *node = node_at(&vectors->loop->body, n);
-    if (varies[n] != varying || node->op == OP_SUBSCRIPT)
+    if (varies[n] != varying || node->op == OP_SUBSCRIPT || vectors->values[n].vector)
       continue;
     bool reads = SCALAR_OPS[node->op].kind == KIND_LEAF && node->op != OP_CONSTANT;
     vectors->values[n] = reads ? read_leaf(generator, node) : emit_node(vectors, node);

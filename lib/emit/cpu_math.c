@@ -32,8 +32,8 @@ static const char *const F32_FORMULAS[NO_OPCODE] = {
         "0.69314720286,"
         "0.240226479134, 0.0555033246026, 0.00961843735258, 0.00133988789636, 0.000153533744165));"
         "odd = trunc(b) == b & trunc(b / 2) * 2 != b;"
-        "usual = trunc(b) != b & a < 0 ? NAN : odd ? copysign(y, a) : y;"
-        "x == INF | b == 0 | b - b != 0 ? to_f32(powf(to_f64(a), to_f64(b))) : x == x ? usual : a",
+        "usual = x != x ? a : trunc(b) != b & a < 0 ? NAN : odd ? copysign(y, a) : y;"
+        "x == INF | b == 0 | b - b != 0 ? to_f32(powf(to_f64(a), to_f64(b))) : usual",
     // Adding 1.5 * 2^23 rounds to a whole number, and leaves its parity in the last bit.
     [OP_SIN] = "x = abs(a); t = fma(x, 0.318309886, 12582912); n = t - 12582912;"
                "flips = bits(t) << 31 ^ bits(a) & 0x80000000;" SINE_OF_REST
@@ -153,18 +153,18 @@ static int only_user(const Loop *loop, int node) {
   return uses == 1 ? user : NO_NODE;
 }
 
-// The lanes in which a select takes the node's value, if nothing else reads it; or null.
-static LLVMValueRef lanes_that_need(VectorEmitter *emitter, int node) {
+// The select that alone reads the node, through casts, if its other operands are ready; or NO_NODE.
+static int ready_select(const VectorEmitter *emitter, int node, bool *on_true) {
   for (int user; (user = only_user(emitter->loop, node)) != NO_NODE; node = user) {
     const Node *reader = node_at(&emitter->loop->body, user);
     if (SCALAR_OPS[reader->op].kind == KIND_CAST)
       continue;
-    LLVMValueRef condition = emitter->values[reader->operands[0]].vector;
-    if (reader->op != OP_SELECT || !condition)
-      break;
-    return reader->operands[1] == node ? condition : LLVMBuildNot(emitter->builder, condition, "");
+    *on_true = reader->operands[1] == node;
+    bool is_ready = reader->op == OP_SELECT && emitter->values[reader->operands[0]].vector &&
+                    emitter->values[reader->operands[*on_true ? 2 : 1]].vector;
+    return is_ready ? user : NO_NODE;
   }
-  return NULL;
+  return NO_NODE;
 }
 
 static LLVMValueRef call_library(VectorEmitter *emitter, const Node *node,
@@ -173,26 +173,39 @@ static LLVMValueRef call_library(VectorEmitter *emitter, const Node *node,
   return called ? called : call_fallback(emitter, node, operands);
 }
 
+// Where a select takes the call's value, both are skipped unless some lane needs them. The nodes up
+// to the select are then emitted here.
 LLVMValueRef emit_call(VectorEmitter *emitter, const Node *node, const LLVMValueRef *operands) {
   enum { OFTEN = 1000 };
   LLVMBuilderRef builder = emitter->builder;
-  LLVMValueRef needed = lanes_that_need(emitter, (int)(node - emitter->loop->body.nodes.items));
-  if (!needed)
+  const Body *body = &emitter->loop->body;
+  bool on_true;
+  int call = (int)(node - body->nodes.items), select = ready_select(emitter, call, &on_true);
+  if (select == NO_NODE)
     return call_library(emitter, node, operands);
+  const int *choices = node_at(body, select)->operands;
+  LLVMValueRef condition = emitter->values[choices[0]].vector;
+  LLVMValueRef is_needed =
+      any_lane(emitter, on_true ? condition : LLVMBuildNot(builder, condition, ""));
   LLVMBasicBlockRef from[] = {LLVMGetInsertBlock(builder), new_block(emitter)},
                     after = new_block(emitter);
   // Calls clobber every vector register. Marked as rare, this one saves and restores them itself.
   LLVMMetadataRef weights[] = {
       LLVMMDStringInContext2(emitter->context, "branch_weights", strlen("branch_weights")),
       metadata_number(emitter, 1), metadata_number(emitter, OFTEN)};
-  set_metadata(emitter, LLVMBuildCondBr(builder, any_lane(emitter, needed), from[1], after), "prof",
-               weights, COUNT(weights));
+  set_metadata(emitter, LLVMBuildCondBr(builder, is_needed, from[1], after), "prof", weights,
+               COUNT(weights));
   LLVMPositionBuilderAtEnd(builder, from[1]);
-  LLVMTypeRef type = register_type(emitter, node->type);
-  LLVMValueRef values[] = {LLVMConstNull(type), call_library(emitter, node, operands)};
+  emitter->values[call] = (Lanes){call_library(emitter, node, operands)};
+  for (int n = call; n != select;) {
+    n = only_user(emitter->loop, n);
+    emitter->values[n] = emit_node(emitter, node_at(body, n));
+  }
   LLVMBuildBr(builder, after);
   LLVMPositionBuilderAtEnd(builder, after);
-  LLVMValueRef value = LLVMBuildPhi(builder, type, "");
-  LLVMAddIncoming(value, values, from, 2);
-  return value;
+  LLVMValueRef values[] = {emitter->values[choices[on_true ? 2 : 1]].vector,
+                           emitter->values[select].vector};
+  emitter->values[select].vector = LLVMBuildPhi(builder, LLVMTypeOf(values[0]), "");
+  LLVMAddIncoming(emitter->values[select].vector, values, from, 2);
+  return emitter->values[call].vector;
 }

@@ -91,6 +91,25 @@ static bool writes_an_element_twice(const LoopNest *nest) {
   return false;
 }
 
+// A short innermost loop; or else one that counts the parts of a concatenation, so that each part
+// is computed only for its own step. `sizes` and `steps` are from before the loops were joined.
+static int loop_to_unroll(const LoopNest *nest, const int64_t *sizes, const int64_t *steps) {
+  const CpuKernel *kernel = nest->kernel;
+  if (kernel->copies > 1)
+    return -1;
+  if (nest_wants_unrolling(nest)) {
+    int innermost = (int)((nest->steps[0] - steps) / kernel->stream_count);
+    return sizes[innermost] == nest->sizes[0] ? innermost : -1;
+  }
+  for (int i = 0; i < kernel->stream_count - kernel->operand_count; i++) {
+    int64_t size = kernel->loop->sizes[kernel->counted[i]].constant;
+    if (size > 1 && size <= MOST_UNROLLED && size == sizes[kernel->counted[i]] &&
+        nest->sizes[0] >= kernel->least_lanes)
+      return kernel->counted[i];
+  }
+  return -1;
+}
+
 typedef enum { APART, IN_PLACE, MAY_OVERLAP } Sharing;
 
 static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, Sharing sharing);
@@ -134,14 +153,10 @@ static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, S
     if (overlapped >= 0)
       return launch_on_copy(kernel, operands, overlapped);
   }
-  if (kernel->copies == 1 && nest_wants_unrolling(&nest)) {
-    int counter = (int)((nest.steps[0] - steps[0]) / count);
-    CpuKernel *unrolled = sizes[counter] == nest.sizes[0]
-                              ? kernel_unrolled(kernel, counter, (int)sizes[counter])
-                              : NULL;
-    if (unrolled)
-      return launch_unrolled(unrolled, operands, nest.in_place);
-  }
+  int counter = loop_to_unroll(&nest, sizes, steps[0]);
+  CpuKernel *unrolled = counter < 0 ? NULL : kernel_unrolled(kernel, counter, (int)sizes[counter]);
+  if (unrolled)
+    return launch_unrolled(unrolled, operands, nest.in_place);
   nest_arrange(&nest, steps[loop->rank]);
   int faults = sweep(&nest);
   return faults & SWEEP_FAILED ? "could not compile the kernel, or find memory to run it"

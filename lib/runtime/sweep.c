@@ -64,11 +64,11 @@ static bool can_bypass_cache(const LoopNest *nest) {
   if (!cache_bytes)
     cache_bytes = min64(max64(sysconf(_SC_LEVEL3_CACHE_SIZE), 1 << 23), 1 << 25);
   for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count;
-       s += nest->kernel->copies) {
+       s += (int)(nest->steps[0][s] / nest->bytes[s])) {
     uintptr_t bits = (uintptr_t)nest->data[s];
     for (int dim = 1; dim < nest->rank; dim++)
       bits |= (uintptr_t)nest->steps[dim][s];
-    if (bits % LINE || !fills_memory(nest, s))
+    if (bits % LINE || (nest->steps[0][s] != nest->bytes[s] && !fills_memory(nest, s)))
       return false;
   }
   return bytes > cache_bytes;

@@ -32,11 +32,6 @@ def elu_dynamic_f32(x: Tensor) -> Tensor:
     return functional.elu(x) + 1
 
 
-@workload(lambda n: (rows(n, F32, 512).view(-1, 8, 512), vector(8).unsqueeze(1)))
-def snake_f32(x: Tensor, alpha: Tensor) -> Tensor:
-    return x + torch.sin(alpha * x).square() / (alpha + 1e-9)
-
-
 @workload(lambda n: (rows(2 * n, F32, 250).view(1, -1, 250),))
 def wavenet_gate_odd_f32(x: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
@@ -83,13 +78,6 @@ def alibi_causal_f32(scores: Tensor, slopes: Tensor, positions: Tensor) -> Tenso
 @workload(lambda n: (tokens(n // 154 * 154, F16, 77), torch.randint(2, (2, 1, 77))))
 def padding_mask_77_f16(scores: Tensor, mask: Tensor) -> Tensor:
     return scores + (1 - mask.to(F16)) * -65504
-
-
-@workload(lambda n: (rows(n, F16, 64).view(-1, 8, 8, 64), rows(512, F16, 64), rows(512, F16, 64)))
-def rotary_transposed_heads_f16(q: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    q = q.transpose(1, 2)
-    first, second = q.chunk(2, -1)
-    return q * cos + torch.cat((-second, first), -1) * sin
 
 
 @workload(several(3))
@@ -172,3 +160,24 @@ def focal_loss_f32(logits: Tensor, labels: Tensor) -> Tensor:
 @workload(several(2))
 def reparameterize_f32(log_variance: Tensor, noise: Tensor) -> Tensor:
     return torch.exp(0.5 * log_variance.clamp(-30, 20)) * noise
+
+
+@workload(lambda n: (channels_last(n, 40, F16), rows(40, F16, 40).view(1, 40, 1, 1)))
+def prelu_channels_last_f16(x: Tensor, slope: Tensor) -> Tensor:
+    return torch.where(x > 0, x, slope * x)
+
+
+@workload(lambda n: (torch.rand(n // 128, 1) * 1000, vector(64)))
+def timestep_embedding_f32(steps: Tensor, frequencies: Tensor) -> Tensor:
+    angles = steps * frequencies
+    return torch.cat((angles.cos(), angles.sin()), -1)
+
+
+@workload(lambda n: (rows(n), rows(n), vector()))
+def mamba_step_size_f32(delta: Tensor, state: Tensor, decay: Tensor) -> Tensor:
+    return torch.exp(-functional.softplus(delta) * decay) * state
+
+
+@workload(lambda n: (torch.randint(-9999, 9999, (n // 2, 2), dtype=torch.int16),))
+def stereo_to_mono_i16(samples: Tensor) -> Tensor:
+    return (samples[:, 0].float() + samples[:, 1]) / 65536

@@ -70,13 +70,18 @@ def plot(rows: list[list[run_time.Timing]]) -> None:
 
 
 def against_inductor() -> list[str]:
-    rows = [
-        [run_time.measure(workload, size) for size in SIZES] for workload in (*WORKLOADS, *HELD_OUT)
-    ]
+    workloads = [*WORKLOADS, *HELD_OUT]
+    rows = [[run_time.measure(workload, size) for size in SIZES] for workload in workloads]
     tuned = len(WORKLOADS)
     plot(rows)
     unpooled = times(row[-1].ratio("inductor") / row[-1].ratio("unpooled") for row in rows)
     lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
+    as_eager = ", ".join(
+        f"`{t.name}` at {SIZES[t.size]} is {run_time.measure(workload, t.size, True).ratio('inductor'):.2f}x"
+        for workload, row in zip(workloads, rows, strict=True)
+        for t in row
+        if t.name.endswith("f16") and t.ratio("inductor") < 1
+    )
     summary = [
         [
             f"{peer}, {name}",
@@ -108,6 +113,11 @@ def against_inductor() -> list[str]:
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
         prose(
             f"Without the pool of large results, 16M is {unpooled}. Slower than Inductor: {lost}."
+        ),
+        prose(
+            f"""Inductor skips the rounding of f16 and bf16 intermediates, so its answers are not
+            eager's. With its `emulate_precision_casts`, which rounds them as we do:
+            {as_eager or "no loss is left to compare"}."""
         ),
         "![Speed against Inductor, for each workload and size](benchmarks.png)",
         table(

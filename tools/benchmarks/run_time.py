@@ -59,16 +59,21 @@ def _without_pool(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
     _pool.limit = limit
 
 
-def measure(workload: Workload, size: int) -> Timing:
+def measure(workload: Workload, size: int, rounds_as_eager: bool = False) -> Timing:
+    """By default, Inductor keeps f16 and bf16 intermediates in f32."""
     torch._dynamo.reset()
     torch.manual_seed(0)
     args = workload.make(size)
     copies = [tensor.clone() for tensor in args]
     # Dynamo keeps one list of entries for each code object, and a longer list is slower to search.
     own = lambda: FunctionType(workload.fn.__code__.replace(), workload.fn.__globals__)
+    options: dict[str, Any] = {
+        "npu_mlir": None,
+        "inductor": {"emulate_precision_casts": True} if rounds_as_eager else None,
+    }
     functions = {
-        name: torch.compile(own(), backend=name, dynamic=workload.dynamic)
-        for name in ("npu_mlir", "inductor")
+        name: torch.compile(own(), backend=name, dynamic=workload.dynamic, options=options[name])
+        for name in options
     }
     result = functions["npu_mlir"](*args)
     torch.testing.assert_close(

@@ -208,3 +208,15 @@ def to_channels_last_f32(x: Tensor, scale: Tensor) -> Tensor:
 @workload(several(2, F16))
 def blend_f16(a: Tensor, b: Tensor) -> Tensor:
     return (a + b) * 0.5 + a * b
+
+
+@workload(lambda n: (rows(n, F32, 512).view(-1, 8, 512), vector(8).unsqueeze(1)))
+def snake_f32(x: Tensor, alpha: Tensor) -> Tensor:
+    return x + torch.sin(alpha * x).square() / (alpha + 1e-9)
+
+
+@workload(lambda n: (rows(n, F16, 64).view(-1, 8, 8, 64), rows(512, F16, 64), rows(512, F16, 64)))
+def rotary_transposed_heads_f16(q: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    q = q.transpose(1, 2)
+    first, second = q.chunk(2, -1)
+    return q * cos + torch.cat((-second, first), -1) * sin
