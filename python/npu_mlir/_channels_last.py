@@ -19,7 +19,7 @@ from npu_mlir._views import is_view
 
 aten = torch.ops.aten
 
-LEAST_ELEMENTS = 1 << 12
+TRIED_ELEMENTS = range(1 << 12, 1 << 26)  # A trial holds two of each tensor.
 FEW_CHANNELS = 4
 
 
@@ -77,7 +77,7 @@ class _Mover:
             and (is_1x1 or filters.shape[1] <= FEW_CHANNELS)
             and filters.is_contiguous()
             and result.dtype == torch.float32
-            and result.numel() >= LEAST_ELEMENTS
+            and max(result.numel(), image.meta["val"].numel()) in TRIED_ELEMENTS
             and _is_private(node)
             and not self.moved.intersection(tensors[1:])
         ):

@@ -77,7 +77,8 @@ def against_inductor() -> list[str]:
     unpooled = times(row[-1].ratio("inductor") / row[-1].ratio("unpooled") for row in rows)
     lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
     as_eager = ", ".join(
-        f"`{t.name}` at {SIZES[t.size]} is {run_time.measure(workload, t.size, True).ratio('inductor'):.2f}x"
+        f"`{t.name}` at {SIZES[t.size]} is "
+        f"{run_time.measure(workload, t.size, rounds_as_eager=True).ratio('inductor'):.2f}x"
         for workload, row in zip(workloads, rows, strict=True)
         for t in row
         if t.name.endswith("f16") and t.ratio("inductor") < 1
