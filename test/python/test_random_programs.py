@@ -67,6 +67,7 @@ TEMPLATES = [
         "{a}.expand_as({b})",
     ),
     *("torch.cat(({a}, {b}), {d})", "torch.cat(({a}, -{a}), {d})", "torch.stack(({a}, {b}), {d})"),
+    *("torch.stack(({a}, {b}, {a} * 2), -1)", "{a}[..., ::3]", "{a}.tril()", "{a}.triu(1)"),
     "torch.nn.functional.pad({a}, (1, 2), value=1)",
     *(
         "{a}.add_({b})",
