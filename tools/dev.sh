@@ -140,7 +140,7 @@ test_all() {
   configure_and_build build/sanitized -DNPU_SANITIZE=ON -DNPU_PYTHON=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
   suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
-  suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function,contract}.py -k 'not billion'
+  suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function,contract,cpu_kernels}.py -k 'not billion'
   lint
   summarize
 }

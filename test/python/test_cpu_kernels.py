@@ -73,6 +73,14 @@ def test_interleaved_parts(dtype, parts):
     assert_same(run_without_dynamo(fn, x)[0], fn(x))
 
 
+def test_unrolled_rows_that_only_look_interleaved():
+    fn = lambda x, out: out[:, ::2].copy_(x + torch.arange(2, dtype=torch.int32).unsqueeze(1))
+    x, ours, theirs = torch.arange(100.0), torch.zeros(2, 200), torch.zeros(2, 200)
+    run_without_dynamo(fn, x, ours)
+    fn(x, theirs)
+    assert_same(ours, theirs)
+
+
 @pytest.mark.parametrize("columns", [3, 9, 15, 100])
 def test_spare_lanes_raise_no_fault(columns):
     def fn(x, padded):

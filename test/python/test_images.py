@@ -52,7 +52,7 @@ def written_between_reads(x, stem, depthwise, *_):
 
 def written_by_pytorch(x, stem, *_):
     a = functional.conv2d(x, stem)
-    a.cumsum_(1)
+    torch._foreach_lgamma_([a])
     return a * 2
 
 
