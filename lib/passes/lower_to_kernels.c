@@ -44,7 +44,7 @@ static bool needs_views(const Loop *loop) {
 
 // Drops what is empty, splits what is too large, and turns odd indexing into views. Returns whether
 // it changed anything.
-static bool prepare(Job *job) {
+static bool prepare(Job *job, bool splits) {
   bool changed = false;
   for (int i = job->steps.count; i-- > 0;) {
     const Loop *loop = job->steps.items[i].loop;
@@ -53,7 +53,7 @@ static bool prepare(Job *job) {
     bool on_tensors = result_count(loop->op) > 0;
     if (is_empty(loop))
       replace_with_allocations(job, loop);
-    else if (on_tensors && !within_limits(limits_for(job, loop), loop) &&
+    else if (splits && on_tensors && !within_limits(limits_for(job, loop), loop) &&
              (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
     else if ((on_tensors && loop->is_stale) || needs_views(loop))
@@ -123,13 +123,16 @@ static void use_launch(Job *job, const Loop *loop, MlirOperation launch) {
 }
 
 typedef struct {
-  bool was_prepared; // The last sweep only rewrote loops, so they must be read again.
+  // The last sweep only rewrote loops. They must be read again, and may then know more sizes.
+  bool was_prepared;
   bool leaves_loops;
 } Progress;
 
 static bool lower(Job *job, void *state) {
   Progress *progress = state;
-  progress->was_prepared = !progress->was_prepared && prepare(job);
+  // Only once: a piece that is still too large cannot be split further.
+  bool splits = !progress->was_prepared;
+  progress->was_prepared = prepare(job, splits);
   if (progress->was_prepared)
     return true;
   store_directly(job);
@@ -162,8 +165,11 @@ static bool finish_host_code(MlirOperation module, const Target *target, bool ha
 bool run_lower_to_kernels(MlirOperation module, const char *request) {
   Target target;
   Progress progress = {0};
-  return target_select(module, request, &target) && expose_pointwise_work(module, &target) &&
-         job_run(module, &target, lower, &progress) &&
-         (!progress.was_prepared || job_run(module, &target, lower, &progress)) &&
-         finish_host_code(module, &target, progress.leaves_loops);
+  if (!target_select(module, request, &target) || !expose_pointwise_work(module, &target))
+    return false;
+  do {
+    if (!job_run(module, &target, lower, &progress))
+      return false;
+  } while (progress.was_prepared);
+  return finish_host_code(module, &target, progress.leaves_loops);
 }

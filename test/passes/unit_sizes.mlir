@@ -45,3 +45,13 @@ func.func @on_memrefs(%column: memref<4x?xf32>, %row: memref<1x4xf32>, %x: memre
   }
   return
 }
+
+// The second op learns its size only once the first is rewritten.
+// CHECK-LABEL: @learnt_late
+// CHECK:       linalg.generic {{.*}} outs(%{{.*}} : tensor<1xf64>)
+func.func @learnt_late(%one: tensor<1xf32>, %any: tensor<?xf32>, %out: tensor<?xf64>)
+    -> (tensor<?xf32>, tensor<?xf64>) {
+  %x = linalg.abs ins(%one : tensor<1xf32>) outs(%any : tensor<?xf32>) -> tensor<?xf32>
+  %y = linalg.copy ins(%x : tensor<?xf32>) outs(%out : tensor<?xf64>) -> tensor<?xf64>
+  return %x, %y : tensor<?xf32>, tensor<?xf64>
+}
