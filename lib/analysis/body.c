@@ -92,9 +92,18 @@ static int simplify_cast(Body *body, const Node *node) {
   return NO_NODE;
 }
 
+// LLVM 22 finds these zeros late, and may then turn select(c, 0 / 0, 0) into 0.
+static bool cancels_out(const Node *node) {
+  return node->operands[0] == node->operands[1] &&
+         (node->op == OP_XORI || node->op == OP_SUBI ||
+          (node->op == OP_ADDI && node->type == NPU_BOOL));
+}
+
 // Only identities that hold for every value, NaN and the sign of zero included.
 static int simplify(Body *body, const Node *node) {
   int a = node->operands[0], b = node->operands[1], c = node->operands[2];
+  if (cancels_out(node))
+    return body_number(body, node->type, 0);
   switch (node->op) {
   case OP_SELECT:
     return b == c ? b : is_constant(body, a) ? (equals(body, a, 0) ? c : b) : NO_NODE;

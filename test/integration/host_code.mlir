@@ -72,7 +72,8 @@ func.func @near_zero(%a: f32) -> (f32, f32) {
 func.func @at_the_origin(%a: tensor<2xi32>) -> (tensor<2xf32>, f32) {
   cf.br ^body
 ^body:
-  %none = arith.xori %a, %a : tensor<2xi32>
+  %same = arith.maxsi %a, %a : tensor<2xi32>
+  %none = arith.xori %a, %same : tensor<2xi32>
   %zeros = arith.sitofp %none : tensor<2xi32> to tensor<2xf32>
   %angles = math.atan2 %zeros, %zeros : tensor<2xf32>
   %zero = arith.constant 0.0 : f32
