@@ -84,13 +84,22 @@ static bool check_mix(const Placement *placement, MlirOperation op) {
               op_name(op), rank_of(operand(op, mix.host_vector)), mix.host_vector);
 }
 
+// Upstream replaces a concatenation, pad or insertion that adds nothing with its first operand.
+static bool folds_to_operand(MlirOperation op) {
+  if (op_is(op, "tensor.concat"))
+    return operand_count(op) == 1;
+  return (op_is(op, "tensor.pad") || op_is(op, "tensor.insert_slice")) &&
+         mlirTypeEqual(mlirValueGetType(operand(op, 0)), mlirValueGetType(result(op, 0))) &&
+         mlirShapedTypeHasStaticShape(mlirValueGetType(result(op, 0)));
+}
+
 // Control flow, calls and unknown ops may hand on the very memory that they are given.
 static bool may_forward(MlirOperation op) {
   static const char *const others[] = {"linalg.", "arith.",  "tensor.",        "npu.",
                                        "math.",   "memref.", "bufferization.", "func.return"};
   for (int i = 0; i < COUNT(others); i++)
     if (op_in(op, others[i]))
-      return false;
+      return folds_to_operand(op);
   return result_count(op) || mlirOperationGetNumRegions(op) || !mlirOperationGetNextInBlock(op).ptr;
 }
 

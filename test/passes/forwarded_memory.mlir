@@ -48,6 +48,21 @@ func.func @a_store_waits_for_a_reader(%buffer: !buffer, %w: !m) -> !m {
   return %y : !m
 }
 
+// Upstream folds this concatenation away.
+// CHECK-LABEL: @one_part
+// CHECK:       npu.launch
+// CHECK:       materialize_in_destination
+// CHECK:       npu.launch
+func.func @one_part(%buffer: memref<?xf32>, %new: tensor<?xf32>) -> tensor<?xf32> {
+  %x = bufferization.to_tensor %buffer restrict : memref<?xf32> to tensor<?xf32>
+  %same = tensor.concat dim(0) %x : (tensor<?xf32>) -> tensor<?xf32>
+  %before = npu.neg %same : (tensor<?xf32>) -> tensor<?xf32>
+  bufferization.materialize_in_destination %new in writable %buffer
+      : (tensor<?xf32>, memref<?xf32>) -> ()
+  %y = npu.abs %before : (tensor<?xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
 // CHECK-LABEL: @other_tensors_fuse_across_a_store
 // CHECK:       npu.launch
 // CHECK-NOT:   npu.launch
