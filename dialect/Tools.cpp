@@ -25,6 +25,10 @@
 
 #include <mutex>
 
+extern "C" {
+#include "runtime/nesting.h"
+}
+
 using namespace mlir;
 
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(NPU, npu, npu::NPUDialect)
@@ -104,6 +108,12 @@ int npuOptMain(int argc, char **argv) {
   if (StringRef text = withoutByteOrderMark(input->getBuffer());
       text.size() != input->getBufferSize())
     input = llvm::MemoryBuffer::getMemBufferCopy(text, input->getBufferIdentifier());
+  if (char *refusal =
+          nesting_error(wrap(input->getBuffer()), input->getBufferIdentifier().data())) {
+    llvm::errs() << refusal;
+    free(refusal);
+    return 1;
+  }
   LogicalResult result = success();
   llvm::Error written = llvm::writeToOutput(outputName, [&](raw_ostream &output) {
     result = MlirOptMain(output, std::move(input), registry, config);

@@ -47,7 +47,8 @@ const char *input_path(int argc, char **argv) {
 bool read_source(Arena *arena, const char *path, NpuSource *source) {
   Text text = text_new(arena);
   if (!read_file(path, MAX_SOURCE_BYTES, &text))
-    return complain("cannot read '%s': %s", path, strerror(errno));
+    return complain("cannot read '%s': %s", path,
+                    errno == EFBIG ? "it is larger than 16 GiB" : strerror(errno));
   source->data = text.data;
   source->length = text.length;
   source->name = strcmp(path, "-") == 0 ? "<stdin>" : path;

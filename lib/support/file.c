@@ -8,6 +8,12 @@
 
 bool read_file(const char *path, size_t limit, Text *text) {
   bool is_named = strcmp(path, "-") != 0;
+  struct stat status;
+  if ((is_named ? stat(path, &status) : fstat(STDIN_FILENO, &status)) == 0 &&
+      (size_t)status.st_size > limit) {
+    errno = EFBIG;
+    return false;
+  }
   FILE *file = is_named ? fopen(path, "rbe") : stdin;
   if (!file)
     return false;
