@@ -1,7 +1,7 @@
 // Bufferization would turn these ops into copies. As loops, they fuse with their neighbours:
 //
 //   pad, concat, insert_slice    each part is written straight into its window of the result
-//   a concat of equal parts      select(position == 0, a, b), where pointwise ops read it
+//   a concat of equal parts      select(position == 0, a, b), if they interleave or feed a loop
 //   matmul outs(%shared_zeros)   a fill of its own
 #include "passes/assemble.h"
 
@@ -158,11 +158,20 @@ static bool feeds_pointwise_op(MlirValue value) {
   return false;
 }
 
+// The parts' elements take turns, so to write a part at a time would be all strided stores.
+static bool interleaves(MlirValue part, int dim) {
+  for (int inner = dim; inner < rank_of(part); inner++)
+    if (dim_of(part, inner) != 1)
+      return false;
+  return true;
+}
+
 static MlirValue select_parts(Assembler *assembler, MlirOperation op, const Concat *concat) {
   MlirValue first = concat->parts.items[0];
   int rank = rank_of(first), dim = concat->dim, count = concat->parts.count;
   if (count < 2 || count > MOST_PARTS_TO_SELECT || rank >= NPU_MAX_RANK / 2 ||
-      has_no_elements(assembler, first) || !feeds_pointwise_op(result(op, 0)))
+      has_no_elements(assembler, first) ||
+      !(interleaves(first, dim) || feeds_pointwise_op(result(op, 0))))
     return NO_VALUE;
   FOR_EACH (part, concat->parts)
     if (dim_of(*part, dim) == DYNAMIC ||

@@ -8,7 +8,7 @@ bool becomes_kernel(const Job *job, const Loop *loop);
 
 // These set `init` on the outputs of such loops. An output that keeps a null one needs an
 // allocation.
-void store_directly(Job *job);
+bool store_directly(Job *job);
 void reuse_buffers(Job *job);
 
 // What the two share.

@@ -69,21 +69,38 @@ static void write_directly(Planner *planner, MlirOperation copy) {
   PUSH(&job->arena, job->obsolete, copy);
 }
 
-static void plan_stores(Planner *planner) {
-  FOR_EACH (step, planner->job->steps) {
-    if (op_is(step->op, "bufferization.materialize_in_destination") &&
-        is_memref(operand(step->op, 1)))
-      write_directly(planner, step->op);
-    else if (!is_view_step(step->op) && glue_effects(step->op))
-      planner->last_effect = step;
-    record_uses(planner->job, &planner->last_access_so_far, step);
-  }
+// A kernel trusts that its destinations have the sizes of its loops.
+static bool require_same_sizes(Sizes *sizes, MlirOperation copy) {
+  for (int dim = 0; dim < rank_of(operand(copy, 1)); dim++)
+    if (!sizes_require_equal(sizes, copy, size_of(sizes, operand(copy, 0), dim),
+                             size_of(sizes, operand(copy, 1), dim)))
+      return false;
+  return true;
 }
 
-void store_directly(Job *job) {
-  FOR_EACH (step, job->steps)
-    if (op_is(step->op, "bufferization.materialize_in_destination")) {
-      plan_stores(&(Planner){.job = job});
-      return;
+static bool plan_stores(Planner *planner) {
+  Sizes *sizes = &planner->job->sizes;
+  FOR_EACH (step, planner->job->steps) {
+    if (op_is(step->op, "bufferization.materialize_in_destination") &&
+        is_memref(operand(step->op, 1))) {
+      size_t late_checks = sizes->late_checks;
+      if (!require_same_sizes(sizes, step->op))
+        return false;
+      if (sizes->late_checks == late_checks)
+        write_directly(planner, step->op);
+      else
+        planner->last_effect = step;
+    } else if (!is_view_step(step->op) && glue_effects(step->op)) {
+      planner->last_effect = step;
     }
+    record_uses(planner->job, &planner->last_access_so_far, step);
+  }
+  return true;
+}
+
+bool store_directly(Job *job) {
+  FOR_EACH (step, job->steps)
+    if (op_is(step->op, "bufferization.materialize_in_destination"))
+      return plan_stores(&(Planner){.job = job});
+  return true;
 }

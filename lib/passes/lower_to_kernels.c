@@ -135,7 +135,8 @@ static bool lower(Job *job, void *state) {
   progress->was_prepared = prepare(job, splits);
   if (progress->was_prepared)
     return true;
-  store_directly(job);
+  if (!store_directly(job))
+    return false;
   reuse_buffers(job);
   Outliner outliner = {.job = job};
   MlirOperation *launches = NEW(&job->arena, MlirOperation, job->steps.count);

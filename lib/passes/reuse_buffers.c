@@ -3,15 +3,23 @@
 
 #include "analysis/views.h"
 
-enum { MOST_SPARE_BUFFERS = 8 };
+enum {
+  MOST_SPARE_BUFFERS = 8,
+  MOST_WRITES = 32, // To one buffer. Upstream's bufferization takes time cubic in their number.
+};
 
 typedef struct {
   Job *job;
   Map last_use; // From a memory key to a step.
   Map borrowed; // Results that live in memory which is not theirs to give away.
+  Map writes;   // For a result: how many ops have written to its memory so far.
   // What died since the last allocation: keeping it a little longer cannot raise the peak.
   Values spare;
 } Planner;
+
+static intptr_t writes_to(const Planner *planner, MlirValue value) {
+  return value.ptr ? (intptr_t)map_get(&planner->writes, memory_root(value).ptr, 0) : 0;
+}
 
 // Whether nothing after `step` needs the memory of `value`, which is all of that memory.
 static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
@@ -22,7 +30,7 @@ static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
     value = operand(definition(value), 0);
   if (!op_in(definition(value), "linalg.") ||
       block_of(value).ptr != mlirOperationGetBlock(step->op).ptr ||
-      map_get(&planner->borrowed, value.ptr, 0) ||
+      map_get(&planner->borrowed, value.ptr, 0) || writes_to(planner, value) >= MOST_WRITES ||
       map_get(&planner->last_use, value.ptr, 0) != step)
     return false;
   FOR_USES (use, value) // Blocks need not be listed in the order in which they run.
@@ -117,6 +125,11 @@ static void plan_reuse(Planner *planner, const Step *step) {
         output->init = find_reusable(planner, step, output);
         allocates |= !output->init.ptr;
       }
+  for (int i = 0; op_in(step->op, "linalg.") && i < result_count(step->op); i++) {
+    MlirValue written = result(step->op, i),
+              init = step->loop ? step->loop->outputs.items[i].init : glue_destination(written);
+    map_put(&job->arena, &planner->writes, written.ptr, 0, (void *)(writes_to(planner, init) + 1));
+  }
   if (allocates)
     planner->spare.count = 0;
   if (op_in(step->op, "linalg."))

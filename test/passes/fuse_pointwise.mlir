@@ -185,3 +185,15 @@ func.func @an_unused_lookup_is_dropped(%x: !v, %s: tensor<3xf32>) -> (tensor<3xf
   %y = math.absf %table : !v
   return %kept, %y : tensor<3xf32>, !v
 }
+
+// CHECK-LABEL: @interleaved_parts_are_one_loop
+// CHECK:       linalg.generic
+// CHECK:       arith.select
+// CHECK-NOT:   linalg.generic
+// CHECK:       return
+func.func @interleaved_parts_are_one_loop(%x: tensor<8x1xf32>) -> tensor<8x2xf32> {
+  %a = npu.neg %x : (tensor<8x1xf32>) -> tensor<8x1xf32>
+  %b = npu.abs %x : (tensor<8x1xf32>) -> tensor<8x1xf32>
+  %pairs = tensor.concat dim(1) %a, %b : (tensor<8x1xf32>, tensor<8x1xf32>) -> tensor<8x2xf32>
+  return %pairs : tensor<8x2xf32>
+}
