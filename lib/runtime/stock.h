@@ -36,6 +36,7 @@ void guard_folds(MlirOperation module);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
                    bool takes_loops);
+void outline_structured_ops(MlirOperation module);
 void define_values(MlirOperation module);
 void keep_values(MlirOperation module);
 void stock_register_callbacks(MlirExecutionEngine engine);

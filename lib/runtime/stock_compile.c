@@ -99,6 +99,8 @@ static bool lower_to_buffers(Arena *arena, StockProgram *program, MlirOperation 
             run_pipeline(module, BUFFERIZE) &&
             (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
             add_callbacks(arena, program, module, &kernels, takes_loops);
+  if (ok && takes_loops)
+    outline_structured_ops(module);
   arena_free(&scratch);
   return ok;
 }

@@ -1,0 +1,19 @@
+// Equal structured ops share their code. Those that differ, or capture a value, do not.
+// RUN: npu-run %s --seed 1 --check -o /dev/null 2>&1 | FileCheck %s
+// CHECK: check passed: the same values
+
+!m = tensor<4x4xf32>
+!v = tensor<4xf32>
+
+func.func @f(%a: !m, %b: !m, %v: !v, %s: f32) -> (!m, !v, !v, !v) {
+  %p = linalg.matmul ins(%a, %a : !m, !m) outs(%b : !m) -> !m
+  %q = linalg.matmul ins(%p, %b : !m, !m) outs(%a : !m) -> !m
+  %sums = linalg.reduce { arith.addf } ins(%q : !m) outs(%v : !v) dimensions = [0]
+  %products = linalg.reduce { arith.mulf } ins(%q : !m) outs(%v : !v) dimensions = [0]
+  %scaled = linalg.reduce ins(%q : !m) outs(%v : !v) dimensions = [0] (%x: f32, %sum: f32) {
+    %term = arith.mulf %x, %s : f32
+    %next = arith.addf %term, %sum : f32
+    linalg.yield %next : f32
+  }
+  return %q, %sums, %products, %scaled : !m, !v, !v, !v
+}
