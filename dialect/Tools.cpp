@@ -109,7 +109,7 @@ int npuOptMain(int argc, char **argv) {
       text.size() != input->getBufferSize())
     input = llvm::MemoryBuffer::getMemBufferCopy(text, input->getBufferIdentifier());
   if (char *refusal =
-          nesting_error(wrap(input->getBuffer()), input->getBufferIdentifier().data())) {
+          nesting_error(wrap(input->getBuffer()), input->getBufferIdentifier().str().c_str())) {
     llvm::errs() << refusal;
     free(refusal);
     return 1;
