@@ -92,7 +92,6 @@ static int simplify_cast(Body *body, const Node *node) {
   return NO_NODE;
 }
 
-// LLVM 22 finds these zeros late, and may then turn select(c, 0 / 0, 0) into 0.
 static bool cancels_out(const Node *node) {
   return node->operands[0] == node->operands[1] &&
          (node->op == OP_XORI || node->op == OP_SUBI ||

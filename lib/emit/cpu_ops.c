@@ -6,11 +6,10 @@ enum { LARGEST_TRACKED = 1 << 11 };
 
 // Each is an LLVMOpcode, or 0.
 static const int INSTRUCTIONS[NO_OPCODE] = {
-    [OP_ADDF] = LLVMFAdd,  [OP_SUBF] = LLVMFSub,  [OP_MULF] = LLVMFMul,  [OP_DIVF] = LLVMFDiv,
-    [OP_ADDI] = LLVMAdd,   [OP_SUBI] = LLVMSub,   [OP_MULI] = LLVMMul,   [OP_ANDI] = LLVMAnd,
-    [OP_ORI] = LLVMOr,     [OP_XORI] = LLVMXor,   [OP_DIVSI] = LLVMSDiv, [OP_DIVUI] = LLVMUDiv,
-    [OP_REMSI] = LLVMSRem, [OP_REMUI] = LLVMURem, [OP_SHLI] = LLVMShl,   [OP_SHRSI] = LLVMAShr,
-    [OP_SHRUI] = LLVMLShr,
+    [OP_ADDF] = LLVMFAdd,  [OP_SUBF] = LLVMFSub,  [OP_MULF] = LLVMFMul,  [OP_ADDI] = LLVMAdd,
+    [OP_SUBI] = LLVMSub,   [OP_MULI] = LLVMMul,   [OP_ANDI] = LLVMAnd,   [OP_ORI] = LLVMOr,
+    [OP_XORI] = LLVMXor,   [OP_DIVSI] = LLVMSDiv, [OP_DIVUI] = LLVMUDiv, [OP_REMSI] = LLVMSRem,
+    [OP_REMUI] = LLVMURem, [OP_SHLI] = LLVMShl,   [OP_SHRSI] = LLVMAShr, [OP_SHRUI] = LLVMLShr,
 };
 
 static const char *const INTRINSICS[NO_OPCODE] = {
@@ -87,6 +86,10 @@ static LLVMValueRef emit_operation(VectorEmitter *emitter, const Node *node,
   switch (node->op) {
   case OP_NEGF:
     return LLVMBuildFNeg(builder, operands[0], "");
+  case OP_DIVF: // LLVM 22 takes 0 / 0 for 0 in a select, if it finds those zeros late.
+    return LLVMBuildFDiv(builder,
+                         call_intrinsic(emitter, "llvm.arithmetic.fence", &type, 1, operands, 1),
+                         operands[1], "");
   case OP_SELECT:
     return LLVMBuildSelect(builder, operands[0], operands[1], operands[2], "");
   case OP_CMPF: // LLVM numbers these by their outcomes too.
