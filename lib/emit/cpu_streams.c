@@ -45,6 +45,20 @@ static LLVMValueRef element_address(Generator *generator, int stream, NpuType ty
                        &position, 1, "");
 }
 
+// The CPU's own prefetcher loses track of streams that take turns in one page, such as a gate's.
+static void prefetch(Generator *generator, LLVMValueRef address, int bytes) {
+  enum { DISTANCE = 4096, READ = 0, SECOND_LEVEL = 2, DATA = 1 };
+  LLVMTypeRef flag = integer(&generator->vectors, 32);
+  for (int at = 0; at < bytes; at += CACHE_LINE) {
+    LLVMValueRef arguments[] = {advance(generator, address, word(generator, DISTANCE + at)),
+                                LLVMConstInt(flag, READ, false),
+                                LLVMConstInt(flag, SECOND_LEVEL, false),
+                                LLVMConstInt(flag, DATA, false)};
+    call_intrinsic(&generator->vectors, "llvm.prefetch", &generator->pointer, 1, arguments,
+                   COUNT(arguments));
+  }
+}
+
 // Loads the vectors that the elements lie in. The last ends with the last element.
 static Lanes load_stream(Generator *generator, int stream, NpuType type) {
   VectorEmitter *vectors = &generator->vectors;
@@ -57,6 +71,9 @@ static Lanes load_stream(Generator *generator, int stream, NpuType type) {
     return from_memory(
         vectors, type,
         load_masked(generator, element, element_address(generator, stream, type, 0)));
+  if (generator->modes[vectors->loop->inputs.count] & STREAM_BYPASS)
+    prefetch(generator, element_address(generator, stream, type, 0),
+             stride * lanes * TYPES[type].bytes);
   LLVMValueRef pieces[MAX_STRIDE];
   int last = (lanes - 1) * stride + 1 - lanes, count = 0, start = 0;
   for (int i = 0; i < lanes; i++) {
