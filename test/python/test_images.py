@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from harness import assert_same, check, compiled
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from npu_mlir import _channels_last
@@ -73,14 +74,11 @@ def test_no_value_or_stride_changes(fn):
 @pytest.mark.parametrize("sums_alike", [False, True])
 def test_the_trial_decides(monkeypatch, sums_alike):
     monkeypatch.setattr(_channels_last, "_sums_alike", lambda *_: sums_alike)
-    function, _ = compiled(lambda x, stem: functional.conv2d(x, stem).relu() + 1)
-    args = numbers(2, 3, 40, 36), weights()[0]
-    assert function(*args).is_contiguous()
-    with torch.profiler.profile(record_shapes=True) as profile:
-        function(*args)
-    events = profile.profiler.kineto_results.events()
-    (event,) = (each for each in events if each.name() == "aten::convolution")
-    assert (event.structured_input_strides()[0][1] == 1) == sums_alike
+    fn = lambda x, stem: functional.conv2d(x, stem).relu() + 1
+    graph = make_fx(fn, tracing_mode="fake")(numbers(2, 3, 40, 36), weights()[0]).graph
+    _channels_last.move_convolutions(graph)
+    (node,) = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
+    assert node.args[0].meta["val"].is_contiguous(memory_format=LAST) == sums_alike
 
 
 def test_the_trial_leaves_the_random_state_alone():

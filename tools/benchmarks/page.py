@@ -109,7 +109,8 @@ def against_inductor() -> list[str]:
         prose(
             f"""The whole call is timed, with Dynamo's guards and the allocation of results.
             Kernels were tuned on the first {tuned} workloads, and on none of the others. The copy
-            moves as many bytes between buffers that are already mapped."""
+            moves as many bytes between buffers that are already mapped. A ratio at 16M can change
+            severalfold between runs, with whether malloc gives Inductor fresh pages."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
         prose(
