@@ -153,7 +153,6 @@ void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
                                      expanded, lanes,
                                      NEW(&arena, Lanes, expanded->body.nodes.count)},
-
                          .modes = modes,
                          .word = LLVMInt64TypeInContext(context),
                          .pointer = LLVMPointerTypeInContext(context, 0),

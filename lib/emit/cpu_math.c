@@ -65,13 +65,11 @@ LLVMValueRef emit_scale(VectorEmitter *emitter, const LLVMValueRef *operands) {
   LLVMBuilderRef builder = emitter->builder;
   if (emitter->features->has_avx512) {
     enum { WIDTH = 16, CURRENT_ROUNDING = 4 };
-    const char *name = "llvm.x86.avx512.mask.scalef.ps.512";
     LLVMValueRef extra[] = {
         LLVMConstNull(LLVMVectorType(LLVMFloatTypeInContext(emitter->context), WIDTH)),
         LLVMConstAllOnes(integer(emitter, WIDTH)),
         LLVMConstInt(integer(emitter, 32), CURRENT_ROUNDING, false)};
-    LLVMValueRef function = LLVMGetIntrinsicDeclaration(
-        emitter->module, LLVMLookupIntrinsicID(name, strlen(name)), NULL, 0);
+    LLVMValueRef function = intrinsic(emitter, "llvm.x86.avx512.mask.scalef.ps.512", NULL, 0);
     return call_by_pieces(emitter, function, WIDTH, operands, 2, extra, 3);
   }
   // In two halves, so that each is a normal number. Adding 1.5 * 2^23 + 254 leaves the sum of their

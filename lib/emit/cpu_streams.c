@@ -128,7 +128,7 @@ static Lanes gather(Generator *generator, const Node *node) {
   LLVMValueRef addresses = LLVMBuildGEP2(
       builder, element, load_field(generator, generator->pointer, table, offsetof(NpuTensor, data)),
       &offset, 1, "");
-  LLVMTypeRef types[] = {LLVMVectorType(element, (unsigned)vectors->lanes), LLVMTypeOf(addresses)};
+  LLVMTypeRef types[] = {vector_of(vectors, element), LLVMTypeOf(addresses)};
   LLVMValueRef arguments[] = {addresses, inside, LLVMConstNull(types[0])};
   return from_memory(vectors, node->type,
                      call_intrinsic(vectors, "llvm.masked.gather", types, 2, arguments, 3));

@@ -41,10 +41,14 @@ LLVMValueRef as_type(VectorEmitter *emitter, LLVMValueRef vector, NpuType type) 
   return LLVMBuildBitCast(emitter->builder, vector, register_type(emitter, type), "");
 }
 
+LLVMValueRef intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types, int count) {
+  return LLVMGetIntrinsicDeclaration(emitter->module, LLVMLookupIntrinsicID(name, strlen(name)),
+                                     types, (size_t)count);
+}
+
 LLVMValueRef call_intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types,
                             int type_count, LLVMValueRef *arguments, int count) {
-  LLVMValueRef function = LLVMGetIntrinsicDeclaration(
-      emitter->module, LLVMLookupIntrinsicID(name, strlen(name)), types, (size_t)type_count);
+  LLVMValueRef function = intrinsic(emitter, name, types, type_count);
   return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(function), function, arguments,
                         (unsigned)count, "");
 }

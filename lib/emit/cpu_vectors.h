@@ -49,6 +49,7 @@ LLVMValueRef shuffle(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef b, con
 LLVMValueRef pick_lanes(VectorEmitter *emitter, const LLVMValueRef *vectors, int count,
                         const int *picks);
 
+LLVMValueRef intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types, int count);
 LLVMValueRef call_intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRef *types,
                             int type_count, LLVMValueRef *arguments, int count);
 // Calls a function that takes one hardware vector for each of `arity` operands, and then `extra`.

@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from npu_mlir import _devices, _ops
 from npu_mlir._channels_last import move_convolutions
-from npu_mlir._fx import is_number, may_write, writes_first_argument
+from npu_mlir._fx import add_before, is_number, may_write, writes_first_argument
 from npu_mlir._max_pool import take_pools_apart
 from npu_mlir._mlir import MAX_RANK, Body, Unsupported, Value, element_of
 from npu_mlir._products import find_homes, is_reshape_of_product
@@ -108,9 +108,8 @@ class Partitioner:
                 or not _ops.is_translated(node.target)
             ):
                 continue
-            with self.module.graph.inserting_before(node):
-                copy = self.module.graph.call_function(aten.clone.default, (source,))
-            copy.meta = {**node.meta, "val": source.meta["val"].clone()}
+            copy = add_before(node, aten.clone.default, source)
+            copy.meta = node.meta | copy.meta
             self.roots[copy] = copy
             node.replace_input_with(source, copy)
 

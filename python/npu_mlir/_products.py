@@ -35,16 +35,13 @@ def _layout(node: Node) -> str:
 def find_homes(results: list[Node], dead: list[Node], roots: dict[Node, Node]) -> dict[Node, Node]:
     """Pairs results with the products among `dead` that they can be written over."""
     readers = Counter(roots[node] for node in dead)
-    spare = [
-        node
-        for node in dead
-        if is_reshape_of_product(node, roots[node])
-        and readers[roots[node]] == 1
-        and node.meta["val"].ndim
-    ]
+    spare: dict[str, list[Node]] = {}
+    for node in dead:
+        root = roots[node]
+        if is_reshape_of_product(node, root) and readers[root] == 1 and node.meta["val"].ndim:
+            spare.setdefault(_layout(node), []).append(node)
     homes = {}
     for result in results:
-        if home := next((node for node in spare if _layout(node) == _layout(result)), None):
-            spare.remove(home)
-            homes[result] = home
+        if spare and (alike := spare.get(_layout(result))):
+            homes[result] = alike.pop(0)
     return homes
