@@ -43,16 +43,18 @@ add_custom_target(npu-tablegen DEPENDS ${TABLEGEN_OUTPUT})
 
 file(GLOB profiles CONFIGURE_DEPENDS targets/*.yaml)
 add_custom_command(OUTPUT builtin_targets.c triton_prelude.c
-  DEPENDS ${profiles} lib/emit/triton_prelude.py cmake/Embed.cmake
+  DEPENDS ${profiles} lib/backend/triton/prelude.py cmake/Embed.cmake
   COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}" -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake")
 
 # The dialect and its passes: all that the plugin needs.
-file(GLOB compiler CONFIGURE_DEPENDS lib/support/*.c lib/target/*.c lib/analysis/*.c lib/passes/*.c)
+file(GLOB_RECURSE compiler CONFIGURE_DEPENDS
+  lib/support/*.c lib/target/*.c lib/ops/*.c lib/analysis/*.c lib/kernel/*.c lib/passes/*.c)
 add_library(npu-compiler OBJECT ${compiler} builtin_targets.c
   dialect/Bufferization.cpp dialect/Dialect.cpp dialect/Glue.cpp dialect/GraphOps.cpp dialect/Passes.cpp)
 add_dependencies(npu-compiler npu-tablegen)
 
-file(GLOB back_ends CONFIGURE_DEPENDS lib/emit/*.c lib/runtime/*.c lib/driver/*.c)
+file(GLOB_RECURSE back_ends CONFIGURE_DEPENDS
+  lib/schedule/*.c lib/backend/*.c lib/runtime/*.c lib/reference/*.c lib/api/*.c lib/driver/*.c)
 add_library(NPU SHARED ${back_ends} triton_prelude.c dialect/Tools.cpp)
 target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries OpenMP::OpenMP_C)
 target_link_options(NPU PRIVATE LINKER:--build-id LINKER:--no-undefined)

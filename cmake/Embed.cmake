@@ -15,5 +15,5 @@ endforeach()
 file(WRITE builtin_targets.c
   "#include \"target/target.h\"\n\nconst BuiltinTarget BUILTIN_TARGETS[] = {\n${rows}    {NULL, NULL}};\n")
 
-read_as_c_string("${SOURCE}/lib/emit/triton_prelude.py" text)
+read_as_c_string("${SOURCE}/lib/backend/triton/prelude.py" text)
 file(WRITE triton_prelude.c "const char TRITON_PRELUDE[] = ${text};\n")

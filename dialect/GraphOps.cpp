@@ -1,4 +1,4 @@
-// Registers one op for each row of lib/analysis/graph_ops.def. They differ only in their names:
+// Registers one op for each row of lib/ops/graph_ops.def. They differ only in their names:
 //
 //   %y = npu.add %a, %b : (tensor<4xf32>, f64) -> tensor<4xf32>
 #include "Dialect.h"
@@ -50,7 +50,7 @@ struct NamedModel : RegisteredOperationName::Model<GraphOp> {
 
 constexpr StringLiteral NAMES[] = {
 #define GRAPH_OP(name, ...) "npu." #name,
-#include "analysis/graph_ops.def"
+#include "ops/graph_ops.def"
 };
 
 } // namespace

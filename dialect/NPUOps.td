@@ -1,4 +1,4 @@
-// The kernel ops. The graph ops come from lib/analysis/graph_ops.def.
+// The kernel ops. The graph ops come from lib/ops/graph_ops.def.
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"

@@ -26,7 +26,7 @@
 #include <mutex>
 
 extern "C" {
-#include "runtime/nesting.h"
+#include "support/bracket_depth.h"
 }
 
 using namespace mlir;

@@ -152,6 +152,6 @@ python) set_up_python ;;
 test) test_all ;;
 lit) set_up_python && lit "${2:-test}" ;;
 lint) set_up_python && lint && summarize ;;
-bench) set_up_python && $VENV/pip install -q matplotlib transformers timm && $VENV/python tools/benchmarks/page.py "${@:2}" ;;
+bench) set_up_python && $VENV/pip install -q matplotlib transformers timm && $VENV/python benchmarks/page.py "${@:2}" ;;
 *) echo "$USAGE" >&2 && exit 1 ;;
 esac

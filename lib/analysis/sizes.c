@@ -1,7 +1,7 @@
 #include "analysis/sizes.h"
 
-#include "analysis/graph_ops.h"
 #include "analysis/views.h"
+#include "ops/graph_ops.h"
 
 static Size place(MlirValue value, int dim) { return (Size){DYNAMIC, value, dim}; }
 

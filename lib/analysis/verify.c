@@ -1,6 +1,6 @@
 #include "analysis/verify.h"
 
-#include "analysis/graph_ops.h"
+#include "ops/graph_ops.h"
 #include "target/target.h"
 
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 #include "driver/run.h"
 
+#include "backend/cpu/memory.h"
+#include "backend/cpu/tensors.h"
 #include "runtime/literal.h"
-#include "runtime/memory.h"
 #include "runtime/session.h"
-#include "runtime/tensors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

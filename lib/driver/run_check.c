@@ -2,7 +2,7 @@
 // bound, measured against the largest value of the tensor, since a sum can cancel what it rounded.
 #include "driver/run.h"
 
-#include "runtime/tensors.h"
+#include "backend/cpu/tensors.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "driver/run.h"
 
-#include "analysis/kernels.h"
+#include "kernel/kernels.h"
 #include "passes/job.h"
 #include "runtime/session.h"
 

@@ -1,6 +1,6 @@
 #include "passes/job.h"
 
-#include "analysis/graph_body.h"
+#include "kernel/graph_body.h"
 
 // Front ends spell a number as a 0-D fill. As a constant, it is folded into the loops that follow.
 static bool fold_host_number(Job *job, const Loop *loop) {

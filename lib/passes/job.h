@@ -5,8 +5,8 @@
 #ifndef NPU_PASSES_JOB_H
 #define NPU_PASSES_JOB_H
 
-#include "analysis/loop_read.h"
-#include "analysis/loop_write.h"
+#include "kernel/loop_read.h"
+#include "kernel/loop_write.h"
 #include "target/target.h"
 
 typedef struct {

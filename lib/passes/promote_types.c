@@ -6,7 +6,7 @@
 //   %y = npu.where %c, %one, %zero : (tensor<3xi1>, f64, f64) -> tensor<3xf32>
 //   %f = npu.convert_element_type %i : (tensor<3xi32>) -> tensor<3xf32>
 //   %z = npu.add %y, %f : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xf32>
-#include "analysis/graph_ops.h"
+#include "ops/graph_ops.h"
 #include "passes/job.h"
 #include "passes/passes.h"
 

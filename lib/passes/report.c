@@ -1,9 +1,9 @@
 // --npu-report lists each kernel, and says why its neighbours are not part of it.
 #include "passes/report.h"
 
-#include "analysis/fit.h"
-#include "analysis/kernels.h"
 #include "analysis/views.h"
+#include "kernel/fit.h"
+#include "kernel/kernels.h"
 #include "passes/job.h"
 #include "passes/passes.h"
 #include "support/file.h"

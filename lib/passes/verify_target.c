@@ -1,6 +1,6 @@
 // --npu-verify-target is the gate: whatever passes it, the target can take.
-#include "analysis/fit.h"
-#include "analysis/kernels.h"
+#include "kernel/fit.h"
+#include "kernel/kernels.h"
 #include "passes/job.h"
 #include "passes/passes.h"
 

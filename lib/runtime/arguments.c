@@ -1,6 +1,6 @@
 #include "runtime/arguments.h"
 
-#include "runtime/tensors.h"
+#include "backend/cpu/tensors.h"
 #include "support/ir.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "runtime/literal.h"
 
-#include "runtime/tensors.h"
+#include "backend/cpu/tensors.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -4,8 +4,8 @@
 #define NPU_RUNTIME_PLAN_H
 
 #include "analysis/views.h"
+#include "backend/cpu/launch.h"
 #include "npu/Program.h"
-#include "runtime/cpu_launch.h"
 
 typedef enum {
   DO_CONSTANT,

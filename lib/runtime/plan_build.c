@@ -1,10 +1,10 @@
 #include "runtime/plan.h"
 
-#include "analysis/fit.h"
-#include "analysis/kernels.h"
-#include "analysis/loop_read.h"
+#include "backend/cpu/tensors.h"
+#include "kernel/fit.h"
+#include "kernel/kernels.h"
+#include "kernel/loop_read.h"
 #include "runtime/literal.h"
-#include "runtime/tensors.h"
 
 typedef struct {
   int slot;

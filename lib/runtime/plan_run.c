@@ -1,7 +1,7 @@
 #include "runtime/plan.h"
 
-#include "runtime/memory.h"
-#include "runtime/tensors.h"
+#include "backend/cpu/memory.h"
+#include "backend/cpu/tensors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "mlir-c/Pass.h"
 #include "npu/Dialect.h"
 #include "passes/passes.h"
-#include "runtime/nesting.h"
+#include "support/bracket_depth.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 // `fallback`, if not None, does the work for arguments that overlap or are not plain memory.
 #include "extension.h"
 
-#include "runtime/tensors.h"
+#include "backend/cpu/tensors.h"
 
 enum { TENSORS_ON_STACK = 24, LEAST_ELEMENTS_TO_FREE_THE_GIL = 1 << 15 };
 

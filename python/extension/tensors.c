@@ -1,7 +1,7 @@
 // Reads tensors through DLPack's C exchange table, which needs no link to libtorch.
 #include "extension.h"
 
-#include "runtime/tensors.h"
+#include "backend/cpu/tensors.h"
 
 #include <string.h>
 

@@ -1,0 +1,42 @@
+// npuTranslate, of npu/Program.h.
+#include "backend/device_module.h"
+#include "passes/job.h"
+#include "passes/passes.h"
+#include "passes/report.h"
+#include "runtime/session.h"
+
+static bool has_only_kernels(Job *job, void *state) {
+  (void)state;
+  FOR_EACH (step, job->steps)
+    if (step->loop && !step->loop->on_host && result_count(step->op))
+      return fail(location_of(step->op),
+                  "'%s' is not in a kernel; run npu-opt --npu-pipeline first", op_name(step->op));
+  return true;
+}
+
+static bool translate(Session *session, NpuEmission emission, Text *text) {
+  if (emission == NPU_EMIT_MLIR) {
+    mlirOperationPrint(session->root, text_sink, text);
+    return true;
+  }
+  if (emission == NPU_EMIT_REPORT)
+    return write_report(session->root, false, text);
+  Sizes sizes = {.arena = &session->arena};
+  DeviceModule module;
+  return job_inspect(session->root, NULL, has_only_kernels, NULL) &&
+         device_module_read(&sizes, session->root, &module) &&
+         (emission == NPU_EMIT_ASCEND   ? emit_ascend
+          : emission == NPU_EMIT_TRITON ? emit_triton
+                                        : emit_manifest)(&module, text);
+}
+
+char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission, char **messages) {
+  Session session;
+  bool ok = (lowers ? session_open : session_parse)(&session, source) &&
+            (lowers ? session_lower(&session, source->target)
+                    : run_verify_target(session.root, source->target ? source->target : ""));
+  Text text = text_new(&session.arena);
+  char *translated = ok && translate(&session, emission, &text) ? strdup(text.data) : NULL;
+  session_close(&session, messages);
+  return translated;
+}

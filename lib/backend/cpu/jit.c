@@ -1,0 +1,201 @@
+#include "backend/cpu/jit.h"
+
+#include "backend/cpu/cache.h"
+
+#include "llvm-c/Core.h"
+#include "llvm-c/LLJIT.h"
+#include "llvm-c/Target.h"
+#include "llvm-c/TargetMachine.h"
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+#include <inttypes.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#define VECTOR_LIBRARY "libmvec.so.1"
+
+typedef struct {
+  MlirStringRef key;
+  CpuFunction *function;
+} Compiled;
+
+// Code stays for the life of the process, since equal kernels share it.
+static struct {
+  pthread_mutex_t lock;
+  pthread_once_t once;
+  Arena arena;
+  CpuFeatures features;
+  const char *cpu, *cpu_flags;
+  Text identity; // All but the kernel that its code depends on.
+  LLVMTargetMachineRef machine;
+  LLVMOrcLLJITRef linker;
+  Map compiled;
+  int64_t compile_count, load_count;
+} jit = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_ONCE_INIT};
+
+static int append_build_id(struct dl_phdr_info *library, size_t size, void *own_base) {
+  (void)size;
+  for (int i = 0; library->dlpi_addr == (uintptr_t)own_base && i < library->dlpi_phnum; i++)
+    if (library->dlpi_phdr[i].p_type == PT_NOTE)
+      text_append(&jit.identity, (const char *)own_base + library->dlpi_phdr[i].p_vaddr,
+                  library->dlpi_phdr[i].p_memsz);
+  return 0;
+}
+
+static void lock(void) { pthread_mutex_lock(&jit.lock); }
+static void unlock(void) { pthread_mutex_unlock(&jit.lock); }
+
+static const char *take_message(char *message) {
+  const char *copy = format(&jit.arena, "%s", message);
+  LLVMDisposeMessage(message);
+  return copy;
+}
+
+static void detect_features(void) {
+  // NPU_MLIR_CPU makes this CPU play an older one.
+  static const struct {
+    const char *name, *flags;
+  } levels[] = {{"x86-64", ""}, {"x86-64-v2", ""}, {"x86-64-v3", "+avx2"}};
+  const char *wanted = getenv("NPU_MLIR_CPU");
+  jit.cpu = take_message(LLVMGetHostCPUName());
+  jit.cpu_flags = take_message(LLVMGetHostCPUFeatures());
+  for (int i = 0; wanted && i < COUNT(levels); i++)
+    if (strcmp(wanted, levels[i].name) == 0 && strstr(jit.cpu_flags, levels[i].flags)) {
+      jit.cpu = levels[i].name;
+      jit.cpu_flags = levels[i].flags;
+    }
+  bool avx512 = strstr(jit.cpu_flags, "+avx512dq"), avx2 = strstr(jit.cpu_flags, "+avx2");
+  void *library = dlopen(VECTOR_LIBRARY, RTLD_LAZY);
+  jit.features = (CpuFeatures){avx512 ? 64
+                               : avx2 ? 32
+                                      : 16,
+                               avx512,
+                               (char)(!library ? 0
+                                      : avx512 ? 'e'
+                                      : avx2   ? 'd'
+                                               : 'b'),
+                               library};
+
+  unsigned major, minor, patch;
+  LLVMGetVersion(&major, &minor, &patch);
+  jit.identity = text_new(&jit.arena);
+  text_print(&jit.identity, "%s %s glibc %s %d LLVM %u.%u.%u ", jit.cpu, jit.cpu_flags,
+             gnu_get_libc_version(), library != NULL, major, minor, patch);
+  Dl_info self;
+  dladdr(&jit, &self);
+  dl_iterate_phdr(append_build_id, self.dli_fbase);
+  LLVMInitializeNativeTarget();
+  LLVMInitializeNativeAsmPrinter();
+  pthread_atfork(lock, unlock, unlock);
+}
+
+const CpuFeatures *cpu_features(void) {
+  pthread_once(&jit.once, detect_features);
+  return &jit.features;
+}
+
+static bool succeeds(LLVMErrorRef error) {
+  if (error)
+    LLVMConsumeError(error);
+  return !error;
+}
+
+static LLVMTargetMachineRef create_machine(void) {
+  const char *triple = take_message(LLVMGetDefaultTargetTriple());
+  LLVMTargetRef target;
+  if (LLVMGetTargetFromTriple(triple, &target, NULL))
+    return NULL;
+  return LLVMCreateTargetMachine(target, triple, jit.cpu, jit.cpu_flags, LLVMCodeGenLevelLess,
+                                 LLVMRelocPIC, LLVMCodeModelSmall);
+}
+
+static LLVMOrcLLJITRef create_linker(void) {
+  static const char *const libraries[] = {VECTOR_LIBRARY, "libm.so.6", "libgcc_s.so.1"};
+  LLVMOrcLLJITRef linker = NULL;
+  if (!succeeds(LLVMOrcCreateLLJIT(&linker, NULL)))
+    return NULL;
+  for (int i = 0; i < COUNT(libraries); i++) {
+    LLVMOrcDefinitionGeneratorRef symbols;
+    if (succeeds(LLVMOrcCreateDynamicLibrarySearchGeneratorForPath(&symbols, libraries[i], 0, NULL,
+                                                                   NULL)))
+      LLVMOrcJITDylibAddGenerator(LLVMOrcLLJITGetMainJITDylib(linker), symbols);
+  }
+  return linker;
+}
+
+// The IR is already in vectors and free of repeats, so it goes straight to the code generator.
+static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, int lanes,
+                             const uint8_t *modes) {
+  MlirStringRef object = {NULL, 0};
+  if (!jit.machine && !(jit.machine = create_machine()))
+    return object;
+  LLVMContextRef context = LLVMContextCreate();
+  LLVMModuleRef module = LLVMModuleCreateWithNameInContext("kernel", context);
+  emit_cpu_kernel(module, name, &jit.features, loop, lanes, modes);
+  LLVMMemoryBufferRef buffer;
+  char *error = NULL;
+  if (!LLVMTargetMachineEmitToMemoryBuffer(jit.machine, module, LLVMObjectFile, &error, &buffer)) {
+    object.length = LLVMGetBufferSize(buffer);
+    object.data = arena_copy(arena, LLVMGetBufferStart(buffer), object.length);
+    LLVMDisposeMemoryBuffer(buffer);
+  }
+  LLVMDisposeMessage(error);
+  LLVMContextDispose(context);
+  return object;
+}
+
+static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const Loop *loop,
+                          int lanes, const uint8_t *modes) {
+  const char *name = format(arena, "npu_kernel_%016" PRIx64, hash);
+  Text disk_key = text_new(arena);
+  text_sink(text_ref(&jit.identity), &disk_key);
+  text_sink(key, &disk_key);
+  text_print(&disk_key, "%s", name);
+  MlirStringRef object = cache_load(arena, text_ref(&disk_key));
+  if (object.data) {
+    jit.load_count++;
+  } else if ((object = compile(arena, name, loop, lanes, modes)).data) {
+    jit.compile_count++;
+    cache_store(text_ref(&disk_key), object);
+  }
+  LLVMOrcExecutorAddress address = 0;
+  if (object.data && (jit.linker || (jit.linker = create_linker())) &&
+      succeeds(LLVMOrcLLJITAddObjectFile(
+          jit.linker, LLVMOrcLLJITGetMainJITDylib(jit.linker),
+          LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data, object.length, name))))
+    succeeds(LLVMOrcLLJITLookup(jit.linker, &address, name));
+  return (CpuFunction *)address;
+}
+
+CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int count) {
+  Arena arena = {0};
+  Text key = text_new(&arena);
+  loop_fingerprint(loop, false, &key);
+  text_append(&key, modes, (size_t)count);
+  text_append(&key, &lanes, sizeof lanes);
+  cpu_features();
+  lock();
+  uint64_t hash = hash_bytes(key.data, key.length);
+  const Compiled *known;
+  while ((known = map_get(&jit.compiled, &jit, (intptr_t)hash)) &&
+         !mlirStringRefEqual(known->key, text_ref(&key)))
+    hash++;
+  CpuFunction *function =
+      known ? known->function : build(&arena, text_ref(&key), hash, loop, lanes, modes);
+  if (!known && function) {
+    Compiled entry = {{arena_copy(&jit.arena, key.data, key.length), key.length}, function};
+    map_put(&jit.arena, &jit.compiled, &jit, (intptr_t)hash,
+            arena_copy(&jit.arena, &entry, sizeof entry));
+  }
+  unlock();
+  arena_free(&arena);
+  return function;
+}
+
+void jit_statistics(NpuStatistics *statistics) {
+  lock();
+  statistics->kernelsCompiled = jit.compile_count;
+  statistics->kernelsLoaded = jit.load_count;
+  unlock();
+}

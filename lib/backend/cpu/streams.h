@@ -1,0 +1,27 @@
+// How a CPU kernel reads and writes one vector of its streams.
+#ifndef NPU_BACKEND_CPU_STREAMS_H
+#define NPU_BACKEND_CPU_STREAMS_H
+
+#include "backend/cpu/vectors.h"
+
+typedef struct {
+  VectorEmitter vectors;
+  const uint8_t *modes;
+  LLVMTypeRef word, pointer;
+  LLVMValueRef *rows; // The start of the current row in each stream.
+  LLVMValueRef column;
+  LLVMValueRef mask; // The lanes inside the row, if streams are masked.
+  int counter_streams[NPU_MAX_RANK];
+} Generator;
+
+LLVMValueRef word(const Generator *generator, int64_t value);
+LLVMValueRef advance(Generator *generator, LLVMValueRef address, LLVMValueRef bytes);
+LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef base, size_t offset);
+
+// By itself, whatever its operands do.
+bool varies_along_row(const Generator *generator, const Node *leaf);
+// For an input, a counter or a gather.
+Lanes read_leaf(Generator *generator, const Node *leaf);
+void emit_stores(Generator *generator);
+
+#endif

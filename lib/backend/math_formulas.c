@@ -1,0 +1,33 @@
+// The coefficients are minimax fits, rounded to f32 one at a time. tools/check_math.py measures
+// each function on every f32.
+#include "backend/expand.h"
+
+// Splits x into n ln 2 + r, and gives q = exp(r) - 1. Adding 1.5 * 2^23 rounds to a whole number.
+#define REDUCE                                                                                     \
+  "n = fma(x, 1.442695041, 12582912) - 12582912;"                                                  \
+  "r = fma(n, 1.904654300e-9, fma(n, -0.6931471825, x));"
+#define EXPM1_TAIL "0.49999997, 0.16666546, 0.041667435, 0.008366273, 0.0013870707"
+#define EXPM1_OF_R "q = fma(r * r, poly(r, " EXPM1_TAIL "), r);"
+
+static const char *const FORMULAS[NO_OPCODE] = {
+    [OP_EXP] =
+        "x = clamp_max(clamp_min(a, -104), 89);" REDUCE "scale(poly(r, 1, 1, " EXPM1_TAIL "), n)",
+    // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one formula, on several lines.
+    [OP_EXP2] = "x = clamp_max(clamp_min(a, -151), 129); n = x + 12582912 - 12582912;"
+                "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506,"
+                "0.0013390806, 0.00015326461), n)",
+    // Half of 2^n, since 2^128 is not an f32.
+    [OP_EXPM1] = "x = clamp_max(clamp_min(a, -18), 89);" REDUCE EXPM1_OF_R
+                 "h = scale(0.5, n); n == 0 ? copysign(q, a) : 2 * fma(h, q, h - 0.5)",
+    [OP_TANH] = "x = 2 * clamp_max(abs(a), 9.1);" REDUCE EXPM1_OF_R
+                "s = scale(1, n); t = fma(s, q, s - 1); copysign(t / (t + 2), a)",
+    // From 1 on, the polynomial is the fourth root of erfc.
+    [OP_ERF] = "x = clamp_max(abs(a), 3.93);"
+               "near = fma(x, poly(x * x, 0.12837912, -0.37612325, 0.11280175, -0.026711227, "
+               "0.004917484, -0.00056312163), x);"
+               "root = poly(x - 1, 0.62976956, -0.41549042, 0.004395811, 0.050438814, "
+               "-0.0028390468, -0.006579968, 0.002019179, -0.0001920066);"
+               "square = root * root; copysign(x < 1 ? near : fma(-square, square, 1), a)",
+};
+
+const char *f32_math_formula(Opcode op) { return FORMULAS[op]; }

@@ -1,0 +1,17 @@
+// Scalar ops as Triton expressions. Node n is the variable vn, and every integer in one is signed.
+#ifndef NPU_BACKEND_TRITON_OPS_H
+#define NPU_BACKEND_TRITON_OPS_H
+
+#include "backend/expand.h"
+#include "target/target.h"
+
+// An Expansion. Its context is the Target.
+const char *triton_expansion(const Body *body, const Node *node, const void *context);
+// For a constant, or any node of an expanded loop that is not a leaf.
+const char *triton_expression(const Target *target, const Body *body, const Node *node);
+
+// The names in `tl` and in `torch`.
+const char *triton_type(NpuType type);
+const char *torch_type(NpuType type);
+
+#endif

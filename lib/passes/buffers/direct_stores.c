@@ -1,0 +1,106 @@
+// Lets a kernel write straight into the memref that its result was to be copied to.
+#include "passes/buffers/destinations.h"
+
+#include "analysis/views.h"
+#include "kernel/fit.h"
+
+typedef struct {
+  Job *job;
+  Map last_access_so_far; // From a memory key to a step.
+  const Step *last_effect;
+} Planner;
+
+static bool may_overlap(const Job *job, const Access *input, const Access *output,
+                        MlirValue memref) {
+  if (is_shaped(input->value) && memory_key(job, input->value) == ANY_MEMORY)
+    return true;
+  if (!is_shaped(input->value) || !is_memref(memory_root(input->value)))
+    return false;
+  MlirValue value = input->value;
+  while (is_tensor_view(definition(value)) || is_alias(definition(value)))
+    value = operand(definition(value), 0);
+  MlirOperation conversion = definition(value);
+  if (!op_is(conversion, "bufferization.to_tensor"))
+    return true;
+  if (same(memory_root(value), memory_root(memref)))
+    return !(same(value, input->value) && same(operand(conversion, 0), memref) &&
+             input->kind == ACCESS_ELEMENT && index_map_equal(input->map, output->map));
+  return !attribute(conversion, "restrict").ptr;
+}
+
+static bool can_write_early(const Planner *planner, const Step *step, const Access *output,
+                            MlirValue memref) {
+  const void *key = memory_key(planner->job, memref);
+  const Step *latest[] = {planner->last_effect, map_get(&planner->last_access_so_far, key, 0),
+                          map_get(&planner->last_access_so_far, ANY_MEMORY, 0),
+                          job_source(planner->job, memref)};
+  for (int i = 0; i < COUNT(latest); i++)
+    if (latest[i] && latest[i] > step)
+      return false;
+  FOR_EACH (input, step->loop->inputs)
+    if (may_overlap(planner->job, input, output, memref))
+      return false;
+  return key != ANY_MEMORY;
+}
+
+// Turns a copy of a loop's result into a memref into an output of that loop.
+static void write_directly(Planner *planner, MlirOperation copy) {
+  Job *job = planner->job;
+  MlirValue value = operand(copy, 0), memref = operand(copy, 1);
+  bool only_use = has_one_use(value);
+  if (op_is(definition(value), "tensor.cast"))
+    only_use &= has_one_use(value = operand(definition(value), 0));
+  const Step *step = job_source(job, value);
+  if (!step || !becomes_kernel(job, step->loop) ||
+      mlirOperationGetBlock(step->op).ptr != mlirOperationGetBlock(copy).ptr)
+    return;
+  Loop *loop = step->loop;
+  Access *output = &loop->outputs.items[mlirOpResultGetResultNumber(value)], direct = *output;
+  if (!can_write_early(planner, step, output, memref) || is_mutable(&job->placement, value) ||
+      hides_unit_size(output, memref) ||
+      (!only_use &&
+       loop->inputs.count + loop->outputs.count >= operand_limit(job->target, loop->rank)))
+    return;
+  direct.value = direct.init = memref;
+  if (only_use)
+    *output = direct;
+  else
+    PUSH(&job->arena, loop->outputs, direct);
+  PUSH(&job->arena, job->obsolete, copy);
+}
+
+// A kernel trusts that its destinations have the sizes of its loops.
+static bool require_same_sizes(Sizes *sizes, MlirOperation copy) {
+  for (int dim = 0; dim < rank_of(operand(copy, 1)); dim++)
+    if (!sizes_require_equal(sizes, copy, size_of(sizes, operand(copy, 0), dim),
+                             size_of(sizes, operand(copy, 1), dim)))
+      return false;
+  return true;
+}
+
+static bool plan_stores(Planner *planner) {
+  Sizes *sizes = &planner->job->sizes;
+  FOR_EACH (step, planner->job->steps) {
+    if (op_is(step->op, "bufferization.materialize_in_destination") &&
+        is_memref(operand(step->op, 1))) {
+      size_t late_checks = sizes->late_checks;
+      if (!require_same_sizes(sizes, step->op))
+        return false;
+      if (sizes->late_checks == late_checks)
+        write_directly(planner, step->op);
+      else
+        planner->last_effect = step;
+    } else if (!is_view_step(step->op) && glue_effects(step->op)) {
+      planner->last_effect = step;
+    }
+    record_uses(planner->job, &planner->last_access_so_far, step);
+  }
+  return true;
+}
+
+bool store_directly(Job *job) {
+  FOR_EACH (step, job->steps)
+    if (op_is(step->op, "bufferization.materialize_in_destination"))
+      return plan_stores(&(Planner){.job = job});
+  return true;
+}

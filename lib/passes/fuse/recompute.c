@@ -1,0 +1,123 @@
+// Moves a producer into loops that read it through a broadcast, transpose, slice or reshape.
+#include "analysis/views.h"
+#include "kernel/fit.h"
+#include "kernel/inline.h"
+#include "passes/fuse/fusion.h"
+
+// Costs are in cycles for one vector, times elements.
+enum {
+  LAUNCH_COST = 1 << 15,
+  MEMORY_COST = 16,      // To write an element and read it back.
+  TYPICAL_SIZE = 1 << 9, // Stands in for a `?`.
+  MOST_READS = 4,
+};
+
+static double estimated_elements(const Loop *loop) {
+  double count = 1;
+  for (int i = 0; i < loop->rank; i++)
+    count *= loop->sizes[i].constant == DYNAMIC ? TYPICAL_SIZE : (double)loop->sizes[i].constant;
+  return count;
+}
+
+// Fills, copies, broadcasts and transposes.
+static bool only_moves_data(const Loop *loop) {
+  return loop->inputs.count <= 1 && loop->outputs.count == 1 && loop->body.nodes.count == 1;
+}
+
+static bool reads(const Access *input, const Loop *producer) {
+  return definition(view_source(input->value)).ptr == producer->op.ptr;
+}
+
+static bool pays(const Member *producer) {
+  const Loop *loop = producer->loop;
+  double evaluations = 0, elements = estimated_elements(loop);
+  int count = 0;
+  bool all_in_order = true;
+  FOR_EACH (reader, producer->readers)
+    FOR_EACH (input, (*reader)->loop->inputs) {
+      if (!reads(input, loop))
+        continue;
+      int output = (int)mlirOpResultGetResultNumber(view_source(input->value));
+      all_in_order &= reads_in_order((*reader)->loop, input, loop, output);
+      evaluations += estimated_elements((*reader)->loop);
+      count++;
+    }
+  int cost = loop_cost(loop) + (int)max64(loop->inputs.count - 1, 0);
+  // Grouping takes what is read in order, and computes nothing twice.
+  return !all_in_order && count <= MOST_READS &&
+         (evaluations - elements) * cost <= LAUNCH_COST + elements * MEMORY_COST;
+}
+
+static Loop *inlined(Fusion *fusion, const Member *producer, const Member *reader) {
+  Job *job = fusion->job;
+  if (!can_move(fusion, producer, reader))
+    return NULL;
+  FOR_EACH (input, reader->loop->inputs)
+    if (input->kind == ACCESS_TABLE && reads(input, producer->loop))
+      return NULL;
+  Loop *loop = loop_inline(&job->sizes, reader->loop, producer->loop);
+  if (!loop || !within_limits(limits_for(job, loop), loop))
+    return NULL;
+  FOR_EACH (input, loop->inputs)
+    if (input->kind == ACCESS_ELEMENT && !has_projecting_view(loop, input))
+      return NULL;
+  MlirLocation both[] = {reader->loop->location, producer->loop->location};
+  loop->location =
+      mlirLocationFusedGet(mlirLocationGetContext(both[0]), 2, both, mlirAttributeGetNull());
+  return loop;
+}
+
+static void commit(Fusion *fusion, const Member *producer, Member *reader, Loop *loop) {
+  reader->loop = loop;
+  int output;
+  FOR_EACH (input, producer->loop->inputs) {
+    Member *source = fusion_producer(fusion, input->value, &output);
+    if (source)
+      PUSH(&fusion->job->arena, source->readers, reader);
+  }
+}
+
+// Leaves each live reader in the list once.
+static void tidy_readers(Fusion *fusion, Member *producer, const Member **last_seen_by) {
+  int kept = 0;
+  FOR_EACH (reader, producer->readers) {
+    const Member **seen = &last_seen_by[*reader - fusion->members];
+    if ((*reader)->loop && *seen != producer)
+      producer->readers.items[kept++] = *reader;
+    *seen = producer;
+  }
+  producer->readers.count = kept;
+}
+
+// Returns whether the producer has no readers left.
+static bool recompute(Fusion *fusion, Member *producer, bool escapes) {
+  int count = producer->readers.count, moved = 0;
+  bool is_free = only_moves_data(producer->loop);
+  if (!count || (!is_free && (escapes || !pays(producer))))
+    return !count;
+  Loop **loops = NEW(&fusion->job->arena, Loop *, count);
+  for (int i = 0; i < count; i++)
+    moved += (loops[i] = inlined(fusion, producer, producer->readers.items[i])) != NULL;
+  for (int i = 0; i < count && (is_free || moved == count); i++)
+    if (loops[i])
+      commit(fusion, producer, producer->readers.items[i], loops[i]);
+  return moved == count;
+}
+
+void recompute_producers(Fusion *fusion) {
+  Job *job = fusion->job;
+  const Member **last_seen_by = NEW(&job->arena, const Member *, job->steps.count);
+  for (int i = job->steps.count; i-- > 0;) {
+    Member *producer = &fusion->members[i];
+    if (!producer->loop)
+      continue;
+    bool escapes = false, can_change = false;
+    for (int k = 0; k < producer->loop->outputs.count; k++) {
+      escapes |= producer->uses[k].escapes;
+      can_change |= is_mutable(&job->placement, producer->loop->outputs.items[k].value);
+    }
+    tidy_readers(fusion, producer, last_seen_by);
+    if (!can_change && recompute(fusion, producer, escapes) && !escapes)
+      producer->loop = NULL;
+  }
+}

@@ -1,0 +1,47 @@
+// Runs a function through stock MLIR's lowering and LLVM. Launches and host loops call back into
+// the CPU back end.
+#ifndef NPU_REFERENCE_STOCK_H
+#define NPU_REFERENCE_STOCK_H
+
+#include "backend/cpu/launch.h"
+#include "kernel/kernels.h"
+#include "mlir-c/ExecutionEngine.h"
+#include "npu/Program.h"
+
+#define ENTRY_NAME "npu.runtime.entry"
+#define LAUNCH_CALLBACK "npu.runtime.launch"
+#define CHECK_CALLBACK "npu.runtime.check"
+
+// A place where the compiled code calls back: a launch, or a check with its message.
+typedef struct {
+  const char *where, *message;
+  CpuKernel *kernel;
+  Ints ranks; // Of the kernel's operands.
+} Site;
+
+typedef struct {
+  MlirExecutionEngine engine;
+  void (*entry)(void **);
+  VEC(Site) sites;
+  bool uses_pool; // Stock lowering alone gets malloc, as it does elsewhere.
+} StockProgram;
+
+// Rewrites the module. NULL after an error.
+StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation function,
+                            NpuLowering lowering);
+void stock_destroy(StockProgram *program);
+
+// The steps of stock_compile. With `takes_loops`, the CPU back end runs the host loops too.
+void guard_folds(MlirOperation module);
+bool add_runtime_checks(MlirOperation module, bool takes_loops);
+bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
+                   bool takes_loops);
+void outline_structured_ops(MlirOperation module);
+void define_values(MlirOperation module);
+void keep_values(MlirOperation module);
+void stock_register_callbacks(MlirExecutionEngine engine);
+
+bool stock_run(const StockProgram *program, const NpuSignature *signature,
+               const NpuTensor *arguments, NpuTensor *results, char **message);
+
+#endif
