@@ -54,7 +54,7 @@ set_up_python() {
     $VENV/pip install --progress-bar off -r tools/requirements.txt | grep -v '^Requirement already'
     cp tools/requirements.txt build/venv/
   fi
-  build -DNPU_PYTHON=ON -DNPU_WERROR=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
+  build -DNPU_PYTHON=ON -DNPU_WERROR=ON -DNPU_ASSERTIONS=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   echo "$PWD/build/python" >"$($VENV/python -c 'import site; print(site.getsitepackages()[0])')/npu_mlir.pth"
 }
 

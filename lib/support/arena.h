@@ -2,6 +2,8 @@
 #ifndef NPU_SUPPORT_ARENA_H
 #define NPU_SUPPORT_ARENA_H
 
+#include "support/invariant.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
