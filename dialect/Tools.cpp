@@ -108,8 +108,8 @@ int npuOptMain(int argc, char **argv) {
   if (StringRef text = withoutByteOrderMark(input->getBuffer());
       text.size() != input->getBufferSize())
     input = llvm::MemoryBuffer::getMemBufferCopy(text, input->getBufferIdentifier());
-  if (char *refusal =
-          nesting_error(wrap(input->getBuffer()), input->getBufferIdentifier().str().c_str())) {
+  if (char *refusal = bracket_depth_error(wrap(input->getBuffer()),
+                                          input->getBufferIdentifier().str().c_str())) {
     llvm::errs() << refusal;
     free(refusal);
     return 1;

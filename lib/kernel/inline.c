@@ -9,12 +9,12 @@ const Access *output_for(const Loop *loop, MlirValue value) {
   return NULL;
 }
 
-// Follows indices from a consumer's loops back to a producer's.
+// Follows indices from a consumer's axes back to a producer's.
 typedef struct {
   Sizes *sizes;
   const Loop *consumer;
   IndexMap indices;
-  // After a failure: a split of one of the consumer's loops that would get further.
+  // After a failure: a split of one of the consumer's axes that would get further.
   int split_counter;
   int64_t split_inner;
 } Path;
@@ -49,7 +49,7 @@ static bool divide(Path *path, int64_t *index, int64_t divisor, int64_t *quotien
 static bool delinearize(Path *path, const int64_t *index, int count, const int64_t *extents,
                         IndexMap to, const int *rows) {
   int64_t rest[NPU_MAX_RANK + 1];
-  size_t bytes = sizeof(int64_t) * (size_t)(to.loops + 1);
+  size_t bytes = sizeof(int64_t) * (size_t)(to.axes + 1);
   memcpy(rest, index, bytes);
   int outermost = 0;
   while (outermost + 1 < count && extents[outermost] == 1)
@@ -66,8 +66,8 @@ static bool delinearize(Path *path, const int64_t *index, int count, const int64
   return true;
 }
 
-static void add_scaled(int64_t *to, const int64_t *from, int64_t scale, int loops) {
-  for (int i = 0; i <= loops; i++)
+static void add_scaled(int64_t *to, const int64_t *from, int64_t scale, int axes) {
+  for (int i = 0; i <= axes; i++)
     to[i] += from[i] * scale;
 }
 
@@ -84,7 +84,7 @@ static bool through_reshape(Path *path, MlirOperation op, IndexMap to) {
         continue;
       if (scale == DYNAMIC)
         return false;
-      add_scaled(map_row(to, run), map_row(path->indices, dim), scale, to.loops);
+      add_scaled(map_row(to, run), map_row(path->indices, dim), scale, to.axes);
       if (extents[dim] == DYNAMIC && scale != 1)
         return false;
       scale = extents[dim] == DYNAMIC ? DYNAMIC : scale * extents[dim];
@@ -110,7 +110,7 @@ static bool through_slice(Path *path, MlirOperation op, IndexMap to) {
       return false;
     map_row(to, dim)[0] = window.offsets[dim];
     if (kept & 1U << dim)
-      add_scaled(map_row(to, dim), map_row(path->indices, next++), window.strides[dim], to.loops);
+      add_scaled(map_row(to, dim), map_row(path->indices, next++), window.strides[dim], to.axes);
   }
   return true;
 }
@@ -119,7 +119,7 @@ static bool follow_views(Path *path, MlirValue value) {
   for (MlirOperation op; is_tensor_view(op = definition(value)); value = operand(op, 0)) {
     if (op_is(op, "tensor.cast"))
       continue;
-    IndexMap to = index_map_new(path->sizes->arena, rank_of(operand(op, 0)), path->indices.loops);
+    IndexMap to = index_map_new(path->sizes->arena, rank_of(operand(op, 0)), path->indices.axes);
     if (!(is_reshape(op) ? through_reshape(path, op, to) : through_slice(path, op, to)))
       return false;
     path->indices = to;
@@ -128,18 +128,18 @@ static bool follow_views(Path *path, MlirValue value) {
 }
 
 static bool follow_output(Path *path, const Loop *producer, const Access *output) {
-  IndexMap counters = index_map_new(path->sizes->arena, producer->rank, path->indices.loops);
+  IndexMap counters = index_map_new(path->sizes->arena, producer->rank, path->indices.axes);
   for (int dim = 0; dim < output->map.rows; dim++) {
-    int loops[NPU_MAX_RANK], count = row_terms(output->map, dim, loops);
+    int axes[NPU_MAX_RANK], count = row_terms(output->map, dim, axes);
     int64_t extents[NPU_MAX_RANK];
     for (int i = 0; i < count; i++)
-      extents[i] = producer->sizes[loops[i]].constant;
+      extents[i] = producer->sizes[axes[i]].constant;
     if (count == 1 && extents[0] == DYNAMIC) {
       int counter = row_counter(path->indices, dim);
       if (counter < 0 || path->consumer->sizes[counter].constant != DYNAMIC)
         return false;
     }
-    if (!delinearize(path, map_row(path->indices, dim), count, extents, counters, loops))
+    if (!delinearize(path, map_row(path->indices, dim), count, extents, counters, axes))
       return false;
   }
   path->indices = counters;

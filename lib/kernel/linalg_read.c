@@ -1,4 +1,4 @@
-// Reads a linalg op whose loops are all parallel, through its indexing maps and its region.
+// Reads a linalg op whose axes are all parallel, through its indexing maps and its region.
 #include "kernel/loop_read.h"
 
 #include "analysis/views.h"
@@ -52,19 +52,19 @@ static bool read_map(LoopReader *reader, MlirAttribute attribute, IndexMap *map)
   for (int row = 0; row < map->rows; row++)
     if (!add_linear(mlirAffineMapGetResult(affine, row), 1, map_row(*map, row)))
       return false;
-  if (map->loops > NPU_MAX_RANK)
+  if (map->axes > NPU_MAX_RANK)
     return false;
   map_put(arena, &reader->index_maps, attribute.ptr, 0, arena_copy(arena, map, sizeof *map));
   return true;
 }
 
-// Numbers the loops in the order of the first output's dimensions, so that it is flat.
-static void order_loops(Arena *arena, IndexMap *maps, int count, IndexMap first, IndexMap *order) {
-  int loops = first.loops, next = 0;
+// Numbers the axes in the order of the first output's dimensions, so that it is flat.
+static void order_axes(Arena *arena, IndexMap *maps, int count, IndexMap first, IndexMap *order) {
+  int axes = first.axes, next = 0;
   unsigned placed = 0;
   bool reorders = false;
-  *order = index_map_new(arena, loops, loops);
-  for (int i = 0; i < first.rows + loops; i++) {
+  *order = index_map_new(arena, axes, axes);
+  for (int i = 0; i < first.rows + axes; i++) {
     int counter = i < first.rows ? row_counter(first, i) : i - first.rows;
     if (counter < 0 || placed & 1U << counter)
       continue;
@@ -79,7 +79,7 @@ static void order_loops(Arena *arena, IndexMap *maps, int count, IndexMap first,
 // Prefers a static size, then that of an output, which comes last.
 static bool find_sizes(Sizes *analysis, MlirOperation op, const IndexMap *maps, Size *sizes) {
   unsigned found = 0;
-  unsigned is_static = 0, all = (1U << maps[0].loops) - 1;
+  unsigned is_static = 0, all = (1U << maps[0].axes) - 1;
   for (int i = operand_count(op); i-- > 0 && is_static != all;)
     for (int dim = 0; dim < maps[i].rows; dim++) {
       int counter = row_counter(maps[i], dim);
@@ -240,11 +240,11 @@ Loop *linalg_read(LoopReader *reader, MlirOperation op) {
   for (int i = 0; i < count; i++)
     if (!read_map(reader, mlirArrayAttrGetElement(written, i), &maps[i]))
       return NULL;
-  order_loops(arena, maps, count, maps[first_output], &order);
+  order_axes(arena, maps, count, maps[first_output], &order);
   if (!find_sizes(reader->sizes, op, maps, sizes))
     return NULL;
 
-  Loop *loop = loop_begin(reader, op, order.loops, sizes, &counters);
+  Loop *loop = loop_begin(reader, op, order.axes, sizes, &counters);
   loop->is_stale = false;
   RegionReader region = {.reader = reader,
                          .loop = loop,

@@ -1,48 +1,48 @@
 #include "kernel/loop.h"
 
-IndexMap index_map_new(Arena *arena, int rows, int loops) {
-  return (IndexMap){rows, loops, NEW(arena, int64_t, rows *(loops + 1))};
+IndexMap index_map_new(Arena *arena, int rows, int axes) {
+  return (IndexMap){rows, axes, NEW(arena, int64_t, rows *(axes + 1))};
 }
 
-IndexMap index_map_identity(Arena *arena, int loops) {
-  IndexMap map = index_map_new(arena, loops, loops);
-  for (int i = 0; i < loops; i++)
+IndexMap index_map_identity(Arena *arena, int axes) {
+  IndexMap map = index_map_new(arena, axes, axes);
+  for (int i = 0; i < axes; i++)
     map_row(map, i)[1 + i] = 1;
   return map;
 }
 
 IndexMap index_map_compose(Arena *arena, IndexMap outer, IndexMap inner) {
-  IndexMap map = index_map_new(arena, outer.rows, inner.loops);
+  IndexMap map = index_map_new(arena, outer.rows, inner.axes);
   for (int row = 0; row < outer.rows; row++) {
     const int64_t *from = map_row(outer, row);
     int64_t *to = map_row(map, row);
     to[0] = from[0];
-    for (int counter = 0; counter < outer.loops; counter++)
-      for (int i = 0; from[1 + counter] && i <= inner.loops; i++)
+    for (int counter = 0; counter < outer.axes; counter++)
+      for (int i = 0; from[1 + counter] && i <= inner.axes; i++)
         to[i] += from[1 + counter] * map_row(inner, counter)[i];
   }
   return map;
 }
 
 static size_t map_bytes(IndexMap map) {
-  return sizeof(int64_t) * (size_t)map.rows * (size_t)(map.loops + 1);
+  return sizeof(int64_t) * (size_t)map.rows * (size_t)(map.axes + 1);
 }
 
 bool index_map_equal(IndexMap a, IndexMap b) {
   return a.rows == b.rows &&
-         (!a.rows || (a.loops == b.loops && !memcmp(a.entries, b.entries, map_bytes(a))));
+         (!a.rows || (a.axes == b.axes && !memcmp(a.entries, b.entries, map_bytes(a))));
 }
 
-int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]) {
+int row_terms(IndexMap map, int row, int axes[NPU_MAX_RANK]) {
   const int64_t *scales = map_row(map, row) + 1;
   int count = 0;
-  for (int counter = 0; counter < map.loops; counter++) {
+  for (int counter = 0; counter < map.axes; counter++) {
     if (!scales[counter])
       continue;
     int at = count++;
-    for (; at > 0 && scales[loops[at - 1]] < scales[counter]; at--)
-      loops[at] = loops[at - 1];
-    loops[at] = counter;
+    for (; at > 0 && scales[axes[at - 1]] < scales[counter]; at--)
+      axes[at] = axes[at - 1];
+    axes[at] = counter;
   }
   return count;
 }
@@ -50,7 +50,7 @@ int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]) {
 int row_counter(IndexMap map, int row) {
   const int64_t *entries = map_row(map, row);
   int found = -1;
-  for (int counter = 0; counter < map.loops; counter++) {
+  for (int counter = 0; counter < map.axes; counter++) {
     if (!entries[1 + counter])
       continue;
     if (found >= 0 || entries[1 + counter] != 1)
@@ -88,9 +88,9 @@ int loop_read_input(Loop *loop, Access input) {
 }
 
 // Adds no node that the sum does not use, or compacting would never end.
-static int import_index(Body *body, const int64_t *row, int loops) {
+static int import_index(Body *body, const int64_t *row, int axes) {
   int sum = row[0] ? body_leaf(body, OP_CONSTANT, NPU_INDEX, (Bits)row[0]) : NO_NODE;
-  for (int counter = 0; counter < loops; counter++) {
+  for (int counter = 0; counter < axes; counter++) {
     if (!row[1 + counter])
       continue;
     int term = body_leaf(body, OP_INDEX, NPU_INDEX, (Bits)counter);
@@ -106,7 +106,7 @@ int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const
   Node copy = *node_at(&from->body, node);
   into->body.location = copy.location;
   if (copy.op == OP_INDEX)
-    return import_index(&into->body, map_row(counters, (int)copy.detail), counters.loops);
+    return import_index(&into->body, map_row(counters, (int)copy.detail), counters.axes);
   if (copy.op == OP_INPUT) {
     Access input = from->inputs.items[copy.detail];
     input.map = index_map_compose(into->body.arena, input.map, counters);
@@ -217,13 +217,13 @@ bool is_flat(const Loop *loop, const Access *access) {
     return false;
   int next = loop->rank;
   for (int dim = access->map.rows; dim-- > 0;) {
-    int loops[NPU_MAX_RANK], count = row_terms(access->map, dim, loops);
+    int axes[NPU_MAX_RANK], count = row_terms(access->map, dim, axes);
     const int64_t *row = map_row(access->map, dim);
     int64_t extent = 1;
     for (int i = count; i-- > 0;) {
-      int64_t size = loop->sizes[loops[i]].constant;
+      int64_t size = loop->sizes[axes[i]].constant;
       next--;
-      if (loops[i] != next || row[1 + next] != extent || (size == DYNAMIC && count > 1))
+      if (axes[i] != next || row[1 + next] != extent || (size == DYNAMIC && count > 1))
         return false;
       extent = size == DYNAMIC ? DYNAMIC : extent * size;
     }
@@ -235,9 +235,9 @@ bool is_flat(const Loop *loop, const Access *access) {
 
 bool is_projection(const Loop *loop, const Access *access) {
   for (int dim = 0; dim < access->map.rows; dim++) {
-    int loops[NPU_MAX_RANK], counter = row_counter(access->map, dim);
+    int axes[NPU_MAX_RANK], counter = row_counter(access->map, dim);
     int64_t size = counter < 0 ? 1 : loop->sizes[counter].constant;
-    if ((counter < 0 && row_terms(access->map, dim, loops)) ||
+    if ((counter < 0 && row_terms(access->map, dim, axes)) ||
         (size != access->shape[dim] && size != DYNAMIC))
       return false;
   }

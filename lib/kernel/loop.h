@@ -1,29 +1,29 @@
-// A pointwise op in the one form that every pass and back end works on: a box of parallel loops,
-// operands indexed by linear functions of those loops, and a scalar body.
+// A pointwise op in the one form that every pass and back end works on: a box of parallel axes,
+// operands indexed by linear functions of those axes, and a scalar body.
 #ifndef NPU_KERNEL_LOOP_H
 #define NPU_KERNEL_LOOP_H
 
 #include "analysis/sizes.h"
 #include "ops/body.h"
 
-// Indices as functions of a loop's counters. Each row is an offset, then a scale for each loop.
+// Indices as functions of a loop's counters. Each row is an offset, then a scale for each axis.
 typedef struct {
-  int rows, loops;
+  int rows, axes;
   int64_t *entries;
 } IndexMap;
 
 static inline int64_t *map_row(IndexMap map, int row) {
-  return map.entries + (ptrdiff_t)row * (map.loops + 1);
+  return map.entries + (ptrdiff_t)row * (map.axes + 1);
 }
-IndexMap index_map_new(Arena *arena, int rows, int loops);
-IndexMap index_map_identity(Arena *arena, int loops);
+IndexMap index_map_new(Arena *arena, int rows, int axes);
+IndexMap index_map_identity(Arena *arena, int axes);
 // The indices of `outer`, whose own counters are given by `inner`.
 IndexMap index_map_compose(Arena *arena, IndexMap outer, IndexMap inner);
 bool index_map_equal(IndexMap a, IndexMap b);
-// The loop that a row is exactly the counter of, or -1.
+// The axis that a row is exactly the counter of, or -1.
 int row_counter(IndexMap map, int row);
-// Lists the loops that a row depends on, largest scale first, and returns their number.
-int row_terms(IndexMap map, int row, int loops[NPU_MAX_RANK]);
+// Lists the axes that a row depends on, largest scale first, and returns their number.
+int row_terms(IndexMap map, int row, int axes[NPU_MAX_RANK]);
 
 typedef enum { ACCESS_SCALAR, ACCESS_ELEMENT, ACCESS_TABLE } AccessKind;
 
@@ -46,7 +46,7 @@ typedef struct {
   bool is_kernel;      // Its operands are final: it is written with no view and no placement.
   bool is_stale;       // `op` must be rewritten from this loop.
   TypeSet named_types; // All that `op` mentions, folded away or not.
-  int rank;            // No loop has the static size 1.
+  int rank;            // No axis has the static size 1.
   Size *sizes;
   Accesses inputs, outputs;
   Body body;
@@ -77,7 +77,7 @@ Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int 
 Loop *loop_clone(const Loop *loop);
 // The loop itself, if it holds nothing unused.
 Loop *loop_compact(const Loop *loop);
-// Splits a loop in two, the second of `inner` steps.
+// Splits an axis in two, the second of `inner` steps.
 Loop *loop_split_counter(const Loop *loop, int counter, int64_t inner);
 
 // The number of steps, or DYNAMIC.
@@ -87,7 +87,7 @@ int loop_cost(const Loop *loop);
 bool loop_has_op(const Loop *loop, Opcode op);
 // Whether the steps visit each element once, in the order of memory.
 bool is_flat(const Loop *loop, const Access *access);
-// Whether each dimension is one whole loop, or has size 1.
+// Whether each dimension is one whole axis, or has size 1.
 bool is_projection(const Loop *loop, const Access *access);
 
 // Text that is equal for loops that compute the same. With `shapes`, their operands agree too.

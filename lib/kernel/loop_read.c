@@ -106,7 +106,7 @@ Access element_access(LoopReader *reader, Loop *loop, MlirValue value, IndexMap 
                                             size_of(reader->sizes, value, dim));
   }
   // A map that drops no loop needs no copy.
-  if (counters.rows != counters.loops || !map.rows)
+  if (counters.rows != counters.axes || !map.rows)
     map = index_map_compose(arena, map, counters);
   return (Access){
       .value = value, .kind = ACCESS_ELEMENT, .type = type_of(value), .map = map, .shape = shape};

@@ -30,7 +30,7 @@ static void view_append(View *view, int dim, int counter, int64_t extent, int64_
 
 // `128 i + 64 + j` in 1536 is [i, 64 + j] in 12 x 128.
 static bool view_split_dim(View *view, const Loop *loop, const Access *access, int dim) {
-  int loops[NPU_MAX_RANK], count = row_terms(access->map, dim, loops);
+  int axes[NPU_MAX_RANK], count = row_terms(access->map, dim, axes);
   const int64_t *row = map_row(access->map, dim);
   int64_t span = access->shape[dim], offset = row[0];
   if (span == DYNAMIC || view->window.rank + count + access->map.rows - dim - 1 > NPU_MAX_RANK)
@@ -38,12 +38,12 @@ static bool view_split_dim(View *view, const Loop *loop, const Access *access, i
   if (!count)
     view_append(view, dim, NO_COUNTER, span, offset, 1, 1);
   for (int i = 0; i < count; i++) {
-    int64_t scale = row[1 + loops[i]], size = loop->sizes[loops[i]].constant;
+    int64_t scale = row[1 + axes[i]], size = loop->sizes[axes[i]].constant;
     int64_t unit = i + 1 < count ? scale : 1;
     if (scale <= 0 || size == DYNAMIC || offset < 0 || span % unit ||
         offset / unit + (size - 1) * (scale / unit) >= span / unit)
       return false;
-    view_append(view, dim, loops[i], span / unit, offset / unit, size, scale / unit);
+    view_append(view, dim, axes[i], span / unit, offset / unit, size, scale / unit);
     offset %= unit;
     span = unit;
   }
@@ -86,7 +86,7 @@ typedef struct {
   Sizes *sizes;
   Builder *builder;
   const Loop *loop;
-  int loop_count;              // The written op also has loops of size 1,
+  int axis_count;              // The written op also has axes of size 1,
   int positions[NPU_MAX_RANK]; // so each of ours has a position among them.
   Values operands;
   VEC(MlirAttribute) maps;
@@ -123,7 +123,7 @@ static void add_operand(Writer *writer, const Access *access, MlirValue value, c
   MlirContext context = writer->builder->context;
   MlirAffineExpr exprs[NPU_MAX_RANK];
   int rank = view->window.rank;
-  // With the first output's shape, an operand shares its loops of size 1.
+  // With the first output's shape, an operand shares its axes of size 1.
   bool aligned = rank == first->window.rank &&
                  memcmp(view->counters, first->counters, sizeof(int) * (size_t)rank) == 0;
   for (int i = 0; i < rank; i++) {
@@ -138,7 +138,7 @@ static void add_operand(Writer *writer, const Access *access, MlirValue value, c
   Arena *arena = writer->sizes->arena;
   PUSH(arena, writer->operands, value);
   PUSH(arena, writer->maps,
-       mlirAffineMapAttrGet(mlirAffineMapGet(context, writer->loop_count, 0, rank, exprs)));
+       mlirAffineMapAttrGet(mlirAffineMapGet(context, writer->axis_count, 0, rank, exprs)));
 }
 
 MlirValue build_output_allocation(Sizes *sizes, Builder *builder, const char *op, const Loop *loop,
@@ -220,7 +220,7 @@ static MlirOperation write_generic(Writer *writer, const int *arguments) {
       .attributes = {
           {"indexing_maps",
            mlirArrayAttrGet(builder->context, writer->maps.count, writer->maps.items)},
-          {"iterator_types", glue_parallel_iterators(builder->context, writer->loop_count)},
+          {"iterator_types", glue_parallel_iterators(builder->context, writer->axis_count)},
           SEGMENTS(builder, inputs, outputs),
           {"npu.device", placement_mark(builder->context, writer->loop)}});
 }
@@ -238,7 +238,7 @@ MlirValue *loop_write(Sizes *sizes, Builder *builder, const Loop *loop) {
   Writer writer = {.sizes = sizes, .builder = builder, .loop = loop};
   builder->location = loop->location;
   View first = view_of(loop, &loop->outputs.items[0], true), view;
-  writer.loop_count = first.window.rank;
+  writer.axis_count = first.window.rank;
   for (int i = 0; i < first.window.rank; i++)
     if (first.counters[i] >= 0)
       writer.positions[first.counters[i]] = i;

@@ -12,7 +12,7 @@ typedef struct {
   Opcode op;
   NpuType type; // Signless.
   int operands[3];
-  // A constant's bits, a predicate, a loop's number, or the input that is read or subscripted.
+  // A constant's bits, a predicate, an axis's number, or the input that is read or subscripted.
   Bits detail;
   MlirLocation location;
 } Node;

@@ -83,7 +83,7 @@ bool session_parse(Session *session, const NpuSource *source) {
   session->handler = mlirContextAttachDiagnosticHandler(session->context, record, session, NULL);
   MlirStringRef text = mlirStringRefCreate(source->data, source->length);
   const char *name = source->name ? source->name : "";
-  char *refusal = nesting_error(text, name);
+  char *refusal = bracket_depth_error(text, name);
   if (refusal) {
     text_print(&session->messages, "%s", refusal);
     free(refusal);

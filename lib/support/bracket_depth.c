@@ -37,7 +37,7 @@ static char *too_deep(const char *name, long line, long column) {
   return message;
 }
 
-char *nesting_error(MlirStringRef source, const char *name) {
+char *bracket_depth_error(MlirStringRef source, const char *name) {
   if (source.length < MAX_NESTING ||
       memcmp(source.data, BYTECODE_MAGIC, strlen(BYTECODE_MAGIC)) == 0)
     return NULL;

@@ -5,6 +5,6 @@
 #include "mlir-c/Support.h"
 
 // An error for text that nests too deep, for the caller to free; or NULL, as for all bytecode.
-char *nesting_error(MlirStringRef source, const char *name);
+char *bracket_depth_error(MlirStringRef source, const char *name);
 
 #endif

@@ -32,8 +32,8 @@ typedef struct {
 
 bool is_ascend(const Target *target);
 AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel);
-// The loops that an access varies with, in the order of its dimensions. Returns their number.
-int access_loops(const Access *access, int loops[NPU_MAX_RANK]);
+// The axes that an access varies with, in the order of its dimensions. Returns their number.
+int access_axes(const Access *access, int axes[NPU_MAX_RANK]);
 // Whether a size of an operand is neither static nor that of a loop.
 bool is_free_size(const Access *access, int dim);
 

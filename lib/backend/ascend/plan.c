@@ -16,11 +16,11 @@ static bool is_a5(const Target *target) {
   return starts_with(target->chip, "Ascend950") || starts_with(target->chip, "Ascend910_95");
 }
 
-int access_loops(const Access *access, int loops[NPU_MAX_RANK]) {
+int access_axes(const Access *access, int axes[NPU_MAX_RANK]) {
   int count = 0;
   for (int dim = 0; dim < access->map.rows; dim++)
     if (row_counter(access->map, dim) >= 0)
-      loops[count++] = row_counter(access->map, dim);
+      axes[count++] = row_counter(access->map, dim);
   return count;
 }
 
@@ -30,13 +30,13 @@ bool is_free_size(const Access *access, int dim) {
   return access->shape[dim] == DYNAMIC && row_counter(access->map, dim) < 0;
 }
 
-// Whether the operand is the loop's box without some of its loops.
+// Whether the operand is the loop's box without some of its axes.
 static bool is_broadcast(const Loop *loop, const Access *access) {
   if (access->kind != ACCESS_ELEMENT || !is_projection(loop, access))
     return false;
-  int loops[NPU_MAX_RANK], count = access_loops(access, loops);
+  int axes[NPU_MAX_RANK], count = access_axes(access, axes);
   for (int i = 1; i < count; i++)
-    if (loops[i] <= loops[i - 1])
+    if (axes[i] <= axes[i - 1])
       return false;
   return true;
 }
@@ -74,7 +74,7 @@ static bool is_tiny(const Target *target, const Loop *loop) {
          elements <= target->local_memory / (target->alignment * loop->body.nodes.count);
 }
 
-static bool has_dynamic_loop(const Loop *loop) {
+static bool has_dynamic_axis(const Loop *loop) {
   for (int i = 0; i < loop->rank; i++)
     if (loop->sizes[i].constant == DYNAMIC)
       return true;
@@ -85,8 +85,8 @@ static bool has_dynamic_loop(const Loop *loop) {
 static bool is_schedulable_input(const Loop *loop, const Access *input) {
   if (input->kind == ACCESS_SCALAR)
     return true;
-  int loops[NPU_MAX_RANK], count = access_loops(input, loops);
-  return is_broadcast(loop, input) && (count == loop->rank || (count && !has_dynamic_loop(loop)));
+  int axes[NPU_MAX_RANK], count = access_axes(input, axes);
+  return is_broadcast(loop, input) && (count == loop->rank || (count && !has_dynamic_axis(loop)));
 }
 
 // The vendor's scheduler fails, or never ends, on some functions with several results.
@@ -104,9 +104,9 @@ static const char *operand_type(const Loop *loop, const Access *access) {
   if (access->kind == ACCESS_SCALAR)
     return element;
   Text text = text_new(loop->body.arena);
-  int loops[NPU_MAX_RANK], count = access_loops(access, loops);
+  int axes[NPU_MAX_RANK], count = access_axes(access, axes);
   for (int i = 0; i < count; i++) {
-    int64_t size = loop->sizes[loops[i]].constant;
+    int64_t size = loop->sizes[axes[i]].constant;
     text_print(&text, size == DYNAMIC ? "?x" : "%" PRId64 "x", size);
   }
   return format(text.arena, "tensor<%s%s>", loop->rank ? text.data : "1x", element);
@@ -203,7 +203,7 @@ AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel) {
   AscendPlan plan = {.kernel = kernel, .is_a5 = is_a5(&module->target)};
   plan.loop = ascend_expand(module->arena, kernel->loop, plan.is_a5);
   plan.form = !suits_scheduler(&module->target, plan.loop) ? ASCEND_TILED
-              : has_dynamic_loop(plan.loop)                ? ASCEND_DYNAMIC
+              : has_dynamic_axis(plan.loop)                ? ASCEND_DYNAMIC
                                                            : ASCEND_STATIC;
   plan.tile = fitting_tile(&module->target, &plan);
   (plan.form == ASCEND_TILED ? plan_buffers : plan_tensors)(&plan);

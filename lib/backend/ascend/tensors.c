@@ -3,11 +3,11 @@
 #include "backend/ascend/ops.h"
 
 static unsigned access_axes(const Loop *loop, const Access *access) {
-  int loops[NPU_MAX_RANK];
+  int axes[NPU_MAX_RANK];
   unsigned axes = !loop->rank && access->kind != ACCESS_SCALAR;
-  for (int i = access_loops(access, loops); i-- > 0;)
-    axes |= 1U << loops[i];
-  return axes;
+  for (int i = access_axes(access, axes); i-- > 0;)
+    varying |= 1U << axes[i];
+  return varying;
 }
 
 static Printed print_leaf(Printer *printer, const Node *node) {

@@ -7,9 +7,9 @@
 
 typedef struct {
   Printer printer;
-  int outer; // How many loops lie outside a row.
+  int outer; // How many axes lie outside a row.
   const char *sizes[NPU_MAX_RANK];
-  const char *counters[NPU_MAX_RANK]; // Of the outer loops.
+  const char *counters[NPU_MAX_RANK]; // Of the outer axes.
 } Tiler;
 
 static const char *print_index(Tiler *tiler, int64_t number) {
@@ -53,21 +53,21 @@ static const char *print_descent(Tiler *tiler, const Access *access, int dim, co
   return print_sum(tiler, offset, index);
 }
 
-static bool dim_varies_from(const Access *access, int dim, int first_loop) {
-  for (int i = first_loop; i < access->map.loops; i++)
+static bool dim_varies_from(const Access *access, int dim, int first_axis) {
+  for (int i = first_axis; i < access->map.axes; i++)
     if (map_row(access->map, dim)[1 + i])
       return true;
   return false;
 }
 
-static bool varies_from(const Access *access, int first_loop) {
+static bool varies_from(const Access *access, int first_axis) {
   for (int dim = 0; dim < access->map.rows; dim++)
-    if (dim_varies_from(access, dim, first_loop))
+    if (dim_varies_from(access, dim, first_axis))
       return true;
   return false;
 }
 
-// Whether the loops from `first` on walk through adjacent elements.
+// Whether the axes from `first` on walk through adjacent elements.
 static bool is_contiguous(const Loop *loop, const Access *access, int first) {
   if (is_flat(loop, access))
     return true;
@@ -265,7 +265,7 @@ static bool loops_form_row(const Loop *loop, int first) {
   return true;
 }
 
-static int count_outer_loops(const Loop *loop) {
+static int count_outer_axes(const Loop *loop) {
   int outer = 0;
   while (outer < loop->rank - 1 && !loops_form_row(loop, outer))
     outer++;
@@ -321,7 +321,7 @@ static int64_t tile_length(const AscendPlan *plan, int outer) {
 }
 
 void print_tiled_function(const AscendPlan *plan, Text *text) {
-  int outer = count_outer_loops(plan->loop);
+  int outer = count_outer_axes(plan->loop);
   Tiler tiler = {.printer = {.plan = plan,
                              .text = text,
                              .depth = 1,

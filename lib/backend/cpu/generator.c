@@ -21,11 +21,11 @@ int cpu_lanes(const CpuFeatures *features, const Loop *loop) {
   return (int)min64((int64_t)vectors * lanes, MAX_LANES);
 }
 
-int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]) {
+int counted_axes(const Loop *loop, int axes[NPU_MAX_RANK]) {
   int count = 0;
   FOR_EACH (node, loop->body.nodes)
     if (node->op == OP_INDEX)
-      loops[count++] = (int)node->detail;
+      axes[count++] = (int)node->detail;
   return count;
 }
 
@@ -147,7 +147,7 @@ void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *
                      const Loop *loop, int lanes, const uint8_t *modes) {
   Arena arena = {0};
   LLVMContextRef context = LLVMGetModuleContext(module);
-  int counted[NPU_MAX_RANK], counters = counted_loops(loop, counted),
+  int counted[NPU_MAX_RANK], counters = counted_axes(loop, counted),
                              operands = loop->inputs.count + loop->outputs.count;
   const Loop *expanded = expand_loop(&arena, loop, cpu_expansion, NULL);
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,

@@ -48,8 +48,8 @@ enum { MAX_LANES = 64 };
 // The most steps that the loop should take at once. Half as many will do too, down to one f32
 // vector.
 int cpu_lanes(const CpuFeatures *features, const Loop *loop);
-// Lists the loops that the body counts, in the order of their streams, and returns their number.
-int counted_loops(const Loop *loop, int loops[NPU_MAX_RANK]);
+// Lists the axes that the body counts, in the order of their streams, and returns their number.
+int counted_axes(const Loop *loop, int axes[NPU_MAX_RANK]);
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
                      const Loop *loop, int lanes, const uint8_t *modes);
 

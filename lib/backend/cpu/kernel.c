@@ -22,7 +22,7 @@ static void copy_accesses(Arena *arena, Accesses *accesses) {
   accesses->items = arena_copy(arena, accesses->items, sizeof(Access) * (size_t)accesses->count);
   FOR_EACH (access, *accesses)
     access->map =
-        index_map_compose(arena, access->map, index_map_identity(arena, access->map.loops));
+        index_map_compose(arena, access->map, index_map_identity(arena, access->map.axes));
 }
 
 CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
@@ -39,7 +39,7 @@ CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
                         .least_lanes = cpu_features()->vector_bytes / 4,
                         .most_lanes = cpu_lanes(cpu_features(), loop),
                         .operand_count = loop->inputs.count + loop->outputs.count};
-  kernel->stream_count = kernel->operand_count + counted_loops(loop, kernel->counted);
+  kernel->stream_count = kernel->operand_count + counted_axes(loop, kernel->counted);
   int bytes = 0;
   for (int s = 0; s < kernel->operand_count; s++)
     bytes += loop_operand(loop, s)->map.rows ? TYPES[loop_operand(loop, s)->type].bytes : 0;

@@ -14,7 +14,7 @@ typedef struct {
   int least_lanes, most_lanes, operand_count, stream_count;
   int counted[NPU_MAX_RANK];
   int64_t cost;       // Of one element, in sixteenths of a cycle.
-  int copies;         // Of each output, in a row: the size of the loop that was unrolled, or 1.
+  int copies;         // Of each output, in a row: the size of the axis that was unrolled, or 1.
   const int *origins; // If one was, the number that each operand had.
   // Both are made when a launch first needs them.
   _Atomic(struct Variant *) variants;
@@ -27,7 +27,7 @@ void cpu_kernel_destroy(CpuKernel *kernel);
 
 // NULL if LLVM fails.
 CpuFunction *kernel_function(CpuKernel *kernel, int lanes, const uint8_t *modes);
-// The kernel that takes all `size` steps of one loop at once; NULL if that would be too large.
+// The kernel that takes all `size` steps of one axis at once; NULL if that would be too large.
 CpuKernel *kernel_unrolled(CpuKernel *kernel, int counter, int size);
 ScalarFallback scalar_fallback;
 

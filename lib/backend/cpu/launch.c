@@ -5,15 +5,15 @@
 #include "backend/cpu/nest.h"
 #include "backend/cpu/tensors.h"
 
-// Adds the stream's step along each loop, after checking that no index leaves the tensor.
-static bool place_stream(LoopNest *nest, int s, const Access *access, const NpuTensor *tensor,
+// Adds the stream's step along each axis, after checking that no index leaves the tensor.
+static bool place_stream(Nest *nest, int s, const Access *access, const NpuTensor *tensor,
                          const int64_t *sizes, bool is_empty) {
   int64_t bytes = nest->bytes[s] = (uint8_t)TYPES[access->type].bytes;
   nest->data[s] = access->kind == ACCESS_TABLE ? (char *)tensor : tensor->data;
   for (int dim = 0; dim < access->map.rows; dim++) {
     const int64_t *row = map_row(access->map, dim);
     int64_t lowest = row[0], highest = row[0], stride = tensor->strides[dim] * bytes;
-    for (int counter = 0; counter < access->map.loops; counter++) {
+    for (int counter = 0; counter < access->map.axes; counter++) {
       if (!row[1 + counter])
         continue;
       *(row[1 + counter] < 0 ? &lowest : &highest) += row[1 + counter] * (sizes[counter] - 1);
@@ -27,7 +27,7 @@ static bool place_stream(LoopNest *nest, int s, const Access *access, const NpuT
   return true;
 }
 
-static bool walks_alike(const LoopNest *nest, int a, int b) {
+static bool walks_alike(const Nest *nest, int a, int b) {
   bool alike = nest->data[a] == nest->data[b] && nest->bytes[a] == nest->bytes[b];
   for (int dim = 0; dim < nest->rank; dim++)
     alike &= nest->steps[dim][a] == nest->steps[dim][b];
@@ -35,7 +35,7 @@ static bool walks_alike(const LoopNest *nest, int a, int b) {
 }
 
 // An input that an output would overwrite before it is read, or -1.
-static int find_overlap(LoopNest *nest, const NpuTensor *const *operands) {
+static int find_overlap(Nest *nest, const NpuTensor *const *operands) {
   const Loop *loop = nest->kernel->loop;
   for (int output = loop->inputs.count; output < nest->kernel->operand_count; output++) {
     Span written = tensor_span(operands[output]);
@@ -64,7 +64,7 @@ static const char *launch_on_copy(CpuKernel *kernel, const NpuTensor *const *ope
 }
 
 // Fails if an index would leave its tensor.
-static bool place_streams(LoopNest *nest, const NpuTensor *const *operands, bool is_empty) {
+static bool place_streams(Nest *nest, const NpuTensor *const *operands, bool is_empty) {
   const CpuKernel *kernel = nest->kernel;
   const Loop *loop = kernel->loop;
   IndexMap map = loop->outputs.items[0].map;
@@ -83,7 +83,7 @@ static bool place_streams(LoopNest *nest, const NpuTensor *const *operands, bool
   return true;
 }
 
-static bool writes_an_element_twice(const LoopNest *nest) {
+static bool writes_an_element_twice(const Nest *nest) {
   for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count; s++)
     for (int dim = 0; dim < nest->rank; dim++)
       if (!nest->steps[dim][s])
@@ -91,9 +91,9 @@ static bool writes_an_element_twice(const LoopNest *nest) {
   return false;
 }
 
-// A short innermost loop; or else one that counts the parts of a concatenation, so that each part
-// is computed only for its own step. `sizes` and `steps` are from before the loops were joined.
-static int loop_to_unroll(const LoopNest *nest, const int64_t *sizes, const int64_t *steps) {
+// A short innermost axis; or else one that counts the parts of a concatenation, so that each part
+// is computed only for its own step. `sizes` and `steps` are from before the axes were joined.
+static int axis_to_unroll(const Nest *nest, const int64_t *sizes, const int64_t *steps) {
   const CpuKernel *kernel = nest->kernel;
   if (kernel->copies > 1)
     return -1;
@@ -129,7 +129,7 @@ static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, S
   char *data[count];
   uint8_t bytes[count];
   memset(steps, 0, sizeof steps);
-  LoopNest nest; // Not cleared, to keep small launches cheap.
+  Nest nest; // Not cleared, to keep small launches cheap.
   nest.kernel = kernel;
   nest.rank = loop->rank;
   nest.data = data;
@@ -153,7 +153,7 @@ static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, S
     if (overlapped >= 0)
       return launch_on_copy(kernel, operands, overlapped);
   }
-  int counter = loop_to_unroll(&nest, sizes, steps[0]);
+  int counter = axis_to_unroll(&nest, sizes, steps[0]);
   CpuKernel *unrolled = counter < 0 ? NULL : kernel_unrolled(kernel, counter, (int)sizes[counter]);
   if (unrolled)
     return launch_unrolled(unrolled, operands, nest.in_place);

@@ -7,7 +7,7 @@
 enum { FEW = 8, TINY_BLOCK = 128, SMALL_BLOCK = 512, LARGE_BLOCK = 1 << 14 };
 enum { LEAST_MASKED = 8, MOST_WASTED = 8 * 16 }; // Columns; sixteenths of a cycle for each row.
 
-static void swap_loops(LoopNest *nest, int a, int b) {
+static void swap_axes(Nest *nest, int a, int b) {
   int64_t size = nest->sizes[a], *steps = nest->steps[a];
   nest->sizes[a] = nest->sizes[b];
   nest->steps[a] = nest->steps[b];
@@ -15,7 +15,7 @@ static void swap_loops(LoopNest *nest, int a, int b) {
   nest->steps[b] = steps;
 }
 
-static bool continues(const LoopNest *nest, int inner, int outer) {
+static bool continues(const Nest *nest, int inner, int outer) {
   for (int s = 0; s < nest->kernel->stream_count; s++)
     if (nest->steps[outer][s] != nest->steps[inner][s] * nest->sizes[inner])
       return false;
@@ -23,26 +23,26 @@ static bool continues(const LoopNest *nest, int inner, int outer) {
 }
 
 // In the order of the first output's memory.
-void nest_join(LoopNest *nest) {
+void nest_join(Nest *nest) {
   int output = nest->kernel->loop->inputs.count, rank = 0;
   for (int dim = 0; dim < nest->rank; dim++) {
     if (nest->sizes[dim] == 1)
       continue;
-    swap_loops(nest, rank, dim);
+    swap_axes(nest, rank, dim);
     for (int at = rank++;
          at > 0 && llabs(nest->steps[at][output]) <= llabs(nest->steps[at - 1][output]); at--)
-      swap_loops(nest, at, at - 1);
+      swap_axes(nest, at, at - 1);
   }
   nest->rank = 0;
   for (int dim = 0; dim < rank; dim++)
     if (dim && continues(nest, nest->rank - 1, dim))
       nest->sizes[nest->rank - 1] *= nest->sizes[dim];
     else
-      swap_loops(nest, nest->rank++, dim);
+      swap_axes(nest, nest->rank++, dim);
 }
 
 // Whether each operand runs on from row to row, or repeats: short rows are then one long run.
-static bool has_only_runs(const LoopNest *nest) {
+static bool has_only_runs(const Nest *nest) {
   for (int s = 0; s < nest->kernel->stream_count; s++) {
     int64_t bytes = nest->bytes[s], along = nest->steps[0][s], across = nest->steps[1][s];
     if (bytes ? across && (along != bytes || across != bytes * nest->sizes[0]) : along)
@@ -51,13 +51,13 @@ static bool has_only_runs(const LoopNest *nest) {
   return true;
 }
 
-bool nest_wants_unrolling(const LoopNest *nest) {
+bool nest_wants_unrolling(const Nest *nest) {
   return nest->rank > 1 && nest->sizes[0] <= MOST_UNROLLED &&
          nest->sizes[1] >= nest->kernel->least_lanes && !has_only_runs(nest);
 }
 
-// The loop along which an operand that is strided along the columns is dense; else the first.
-static int best_row_loop(const LoopNest *nest) {
+// The axis along which an operand that is strided along the columns is dense; else the first.
+static int best_row_axis(const Nest *nest) {
   for (int s = 0; s < nest->kernel->operand_count; s++)
     for (int dim = 1;
          llabs(nest->steps[0][s]) > MAX_STRIDE * (int64_t)nest->bytes[s] && dim < nest->rank; dim++)
@@ -66,13 +66,13 @@ static int best_row_loop(const LoopNest *nest) {
   return 1;
 }
 
-// A kernel call takes two loops, so a very short one gives its place to the longest outer loop.
-// The loops in between come back to the same memory, so the new rows are cut to what stays in the
-// cache. `spare` is for the loop over the cuts.
-static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
+// A kernel call takes two axes, so a very short one gives its place to the longest outer axis.
+// The axes in between come back to the same memory, so the new rows are cut to what stays in the
+// cache. `spare` is for the axis over the cuts.
+static void move_short_axis_out(Nest *nest, int64_t *spare) {
   if (nest->sizes[0] < FEW && nest->sizes[1] >= nest->kernel->least_lanes &&
       nest->sizes[0] * nest->sizes[1] < SMALL_BLOCK)
-    swap_loops(nest, 0, 1);
+    swap_axes(nest, 0, 1);
   int64_t block = nest->sizes[0] * nest->sizes[1], rows = nest->sizes[1];
   if (block >= (rows < FEW ? SMALL_BLOCK : TINY_BLOCK) || nest->rank == NPU_MAX_RANK)
     return;
@@ -94,9 +94,9 @@ static void move_short_loop_out(LoopNest *nest, int64_t *spare) {
   nest->sizes[nest->rank] = nest->sizes[longest] / rows;
   nest->sizes[longest] = rows;
   for (int dim = nest->rank++; dim > longest + 1; dim--)
-    swap_loops(nest, dim, dim - 1);
+    swap_axes(nest, dim, dim - 1);
   for (int dim = longest; dim > 1; dim--)
-    swap_loops(nest, dim, dim - 1);
+    swap_axes(nest, dim, dim - 1);
 }
 
 // Fewer where the last vector of a row would repeat too much of it.
@@ -111,7 +111,7 @@ static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
 
 // A row's last vector must be cut short if the row is shorter still, or is updated in place. A mask
 // does that for less than staging, unless many lanes would do costly work for nothing.
-static bool wants_masks(const LoopNest *nest) {
+static bool wants_masks(const Nest *nest) {
   const CpuKernel *kernel = nest->kernel;
   int64_t columns = nest->sizes[0];
   bool is_short = columns < nest->lanes;
@@ -127,10 +127,10 @@ static bool wants_masks(const LoopNest *nest) {
   return true;
 }
 
-void nest_arrange(LoopNest *nest, int64_t *spare) {
+void nest_arrange(Nest *nest, int64_t *spare) {
   if (nest->rank > 2) {
-    swap_loops(nest, 1, best_row_loop(nest));
-    move_short_loop_out(nest, spare);
+    swap_axes(nest, 1, best_row_axis(nest));
+    move_short_axis_out(nest, spare);
   }
   for (; nest->rank < 2; nest->rank++) {
     nest->sizes[nest->rank] = 1;

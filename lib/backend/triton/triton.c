@@ -55,9 +55,9 @@ static bool blocks_loop(const Target *target) { return target->max_blocks < INT3
 static int add_walk(Printer *printer, const char *maker, const Access *access) {
   text_print(&printer->walks, "        %s(arg%d, sizes", maker, argument_number(access));
   for (int dim = 0; dim < access->map.rows; dim++)
-    for (int i = 0; i <= access->map.loops; i++)
+    for (int i = 0; i <= access->map.axes; i++)
       text_print(&printer->walks, "%s%" PRId64 "%s", i ? ", " : ", [", map_row(access->map, dim)[i],
-                 i == access->map.loops ? "]" : "");
+                 i == access->map.axes ? "]" : "");
   text_print(&printer->walks, "),\n");
   return printer->walk_count++;
 }

@@ -1,4 +1,4 @@
-// Boxes of loops that visit the same elements in the same order, such as 6x4 and 2x12.
+// Boxes of axes that visit the same elements in the same order, such as 6x4 and 2x12.
 #ifndef NPU_PASSES_FUSE_SPACE_H
 #define NPU_PASSES_FUSE_SPACE_H
 
