@@ -2,9 +2,9 @@
 // in memory. The vendor's compiler turns each result into a trailing argument.
 #include "backend/ascend/ops.h"
 
-static unsigned access_axes(const Loop *loop, const Access *access) {
+static unsigned varying_axes(const Loop *loop, const Access *access) {
   int axes[NPU_MAX_RANK];
-  unsigned axes = !loop->rank && access->kind != ACCESS_SCALAR;
+  unsigned varying = !loop->rank && access->kind != ACCESS_SCALAR;
   for (int i = access_axes(access, axes); i-- > 0;)
     varying |= 1U << axes[i];
   return varying;
@@ -13,13 +13,13 @@ static unsigned access_axes(const Loop *loop, const Access *access) {
 static Printed print_leaf(Printer *printer, const Node *node) {
   const Parameter *input = &printer->plan->parameters.items[node->detail];
   return (Printed){input->name, memory_type(input->access->type),
-                   access_axes(printer->plan->loop, input->access),
+                   varying_axes(printer->plan->loop, input->access),
                    input->access->kind == ACCESS_SCALAR};
 }
 
 static void print_size(Printer *printer, int axis) {
   FOR_EACH (parameter, printer->plan->parameters) {
-    unsigned axes = access_axes(printer->plan->loop, parameter->access);
+    unsigned axes = varying_axes(printer->plan->loop, parameter->access);
     if (!(axes >> axis & 1))
       continue;
     const char *dim = print_value(printer, "arith.constant %d : index",
