@@ -4,27 +4,18 @@
 #include "backend/cpu/memory.h"
 #include "backend/cpu/nest.h"
 #include "backend/cpu/tensors.h"
+#include "schedule/axes.h"
 
 // Adds the stream's step along each axis, after checking that no index leaves the tensor.
 static bool place_stream(Nest *nest, int s, const Access *access, const NpuTensor *tensor,
                          const int64_t *sizes, bool is_empty) {
   int64_t bytes = nest->bytes[s] = (uint8_t)TYPES[access->type].bytes;
+  int64_t start;
+  bool is_inside = place_operand(access->map, tensor, bytes, sizes, nest->steps, s, &start);
   nest->data[s] = access->kind == ACCESS_TABLE ? (char *)tensor : tensor->data;
-  for (int dim = 0; dim < access->map.rows; dim++) {
-    const int64_t *row = map_row(access->map, dim);
-    int64_t lowest = row[0], highest = row[0], stride = tensor->strides[dim] * bytes;
-    for (int counter = 0; counter < access->map.axes; counter++) {
-      if (!row[1 + counter])
-        continue;
-      *(row[1 + counter] < 0 ? &lowest : &highest) += row[1 + counter] * (sizes[counter] - 1);
-      nest->steps[counter][s] += row[1 + counter] * stride;
-    }
-    if (!is_empty && (lowest < 0 || highest >= tensor->sizes[dim]))
-      return false;
-    if (row[0])
-      nest->data[s] += row[0] * stride;
-  }
-  return true;
+  if (start)
+    nest->data[s] += start;
+  return is_inside || is_empty;
 }
 
 static bool walks_alike(const Nest *nest, int a, int b) {

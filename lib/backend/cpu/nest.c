@@ -1,6 +1,7 @@
 #include "backend/cpu/nest.h"
 
 #include "backend/cpu/jit.h"
+#include "schedule/axes.h"
 
 #include <stdlib.h>
 
@@ -15,30 +16,11 @@ static void swap_axes(Nest *nest, int a, int b) {
   nest->steps[b] = steps;
 }
 
-static bool continues(const Nest *nest, int inner, int outer) {
-  for (int s = 0; s < nest->kernel->stream_count; s++)
-    if (nest->steps[outer][s] != nest->steps[inner][s] * nest->sizes[inner])
-      return false;
-  return true;
-}
-
 // In the order of the first output's memory.
 void nest_join(Nest *nest) {
-  int output = nest->kernel->loop->inputs.count, rank = 0;
-  for (int dim = 0; dim < nest->rank; dim++) {
-    if (nest->sizes[dim] == 1)
-      continue;
-    swap_axes(nest, rank, dim);
-    for (int at = rank++;
-         at > 0 && llabs(nest->steps[at][output]) <= llabs(nest->steps[at - 1][output]); at--)
-      swap_axes(nest, at, at - 1);
-  }
-  nest->rank = 0;
-  for (int dim = 0; dim < rank; dim++)
-    if (dim && continues(nest, nest->rank - 1, dim))
-      nest->sizes[nest->rank - 1] *= nest->sizes[dim];
-    else
-      swap_axes(nest, nest->rank++, dim);
+  const CpuKernel *kernel = nest->kernel;
+  nest->rank = join_axes(nest->rank, nest->sizes, nest->steps, NULL, kernel->stream_count,
+                         kernel->loop->inputs.count);
 }
 
 // Whether each operand runs on from row to row, or repeats: short rows are then one long run.
