@@ -10,7 +10,4 @@
 int graph_body(Loop *loop, const GraphOp *row, const Placement *placement, const int *nodes,
                int count);
 
-// Makes the host check, before the op, that each fill value fits the op's type.
-void graph_check_fill_values(Arena *arena, MlirOperation op, const Placement *placement);
-
 #endif

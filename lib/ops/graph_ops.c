@@ -91,7 +91,7 @@ static NpuType promote_operands(MlirOperation op, const GraphOp *row) {
 
 static bool reject_float_parameters(MlirOperation op, const GraphOp *row, NpuType common) {
   for (int i = required_operands(row); i < operand_count(op) && !is_float(common); i++)
-    if (operand_role(row, i) == 'p' && is_float(type_of(operand(op, i))))
+    if (strchr("pn", operand_role(row, i)) && is_float(type_of(operand(op, i))))
       return fail(location_of(op), "'%s' computes in %s, so operand %d must not be a float",
                   op_name(op), TYPES[common].name, i);
   return true;

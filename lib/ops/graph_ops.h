@@ -31,7 +31,7 @@ const char *graph_formula(const GraphOp *row, NpuType type);
 // The letter of an operand, or 0 past the last.
 char operand_role(const GraphOp *row, int index);
 int required_operands(const GraphOp *row);
-static inline bool is_promoted(char role) { return role == 'r' || role == 'w' || role == 'v'; }
+static inline bool is_promoted(char role) { return role && strchr("rwvlh", role); }
 
 typedef struct {
   NpuType type;

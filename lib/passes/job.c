@@ -1,6 +1,6 @@
 #include "passes/job.h"
 
-#include "kernel/graph_body.h"
+#include "kernel/graph_numbers.h"
 
 // Front ends spell a number as a 0-D fill. As a constant, it is folded into the loops that follow.
 static bool fold_host_number(Job *job, const Loop *loop) {
@@ -34,7 +34,7 @@ static bool read_steps(Job *job, Ops ops, bool rewrites) {
     if (graph_op_of(*op) && graph_common_type(*op, graph_op_of(*op)) == NPU_NO_TYPE)
       return false;
     if (rewrites)
-      graph_check_fill_values(&job->arena, *op, &job->placement);
+      graph_check_numbers(&job->arena, *op, &job->placement);
     size_t checks = job->sizes.late_checks;
     step->loop = loop_read(&reader, *op);
     step->is_checked = job->sizes.late_checks != checks;

@@ -73,6 +73,8 @@ static bool holds_tosa(Session *session) {
 
 bool session_parse(Session *session, const NpuSource *source) {
   *session = (Session){0};
+  fegetenv(&session->callers_mode);
+  fesetenv(FE_DFL_ENV);
   session->messages = text_new(&session->arena);
   if (source->length <= LARGEST_SHARED_SOURCE)
     swap_with_spare(session);
@@ -111,6 +113,7 @@ void session_close(Session *session, char **messages) {
   if (session->context.ptr)
     mlirContextDestroy(session->context);
   arena_free(&session->arena);
+  fesetenv(&session->callers_mode);
 }
 
 bool session_lower(Session *session, const char *target) {

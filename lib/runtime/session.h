@@ -5,6 +5,8 @@
 #include "npu/Program.h"
 #include "support/ir.h"
 
+#include <fenv.h>
+
 typedef struct {
   Arena arena;
   MlirContext context;
@@ -13,6 +15,7 @@ typedef struct {
   MlirModule module;
   MlirOperation root;
   Text messages;
+  fenv_t callers_mode; // A mode such as flush-to-zero must not reach the constants that are folded.
 } Session;
 
 // Close the session whatever these return. The second also lowers TOSA to linalg.

@@ -43,6 +43,17 @@ class Reader(Protocol):
     def read_size(self, size: Node) -> Value: ...
 
 
+def _has_misplaced_bool(name: str, values: list[Value], category: str) -> bool:
+    """Tracing lets these pass. Eager refuses most of them, and then says why."""
+    bools = [value.element == "i1" for value in values]
+    if name in ("sub", "rsub"):
+        return any(bools)
+    if name == "add":
+        return category != "b" and any(bools[2:])
+    is_bound = name in ("clamp_min", "clamp_max") and values[1].shape is None
+    return all(bools) and (is_bound or name == "pow")
+
+
 class Call(NamedTuple):
     """An ATen op with every argument by name, in the schema's order."""
 
@@ -64,6 +75,8 @@ class Call(NamedTuple):
         values = [each if isinstance(each, Value) else self.reader.read(each) for each in operands]
         if category != "f" and "?" in row.operands and values[-1].element == "f64":
             raise Unsupported("an integer op has a float factor")
+        if _has_misplaced_bool(name, values, category):
+            raise Unsupported("it takes a bool for a number")
         body = self.reader.body
         value = body.op(name, values, element_of(dtype), shape_of(self.result))
         # The compiler gives the op its promoted type; in place, the tensor keeps its own.
@@ -168,7 +181,7 @@ def _round(call: Call) -> Value:
     value, decimals = call.arguments["self"], call.arguments.get("decimals")
     if decimals is None:
         return call.apply("round", value)
-    return call.apply("round_decimals", value, 10.0 ** abs(decimals), decimals < 0)
+    return call.apply("round_decimals", value, float(f"1e{abs(decimals)}"), decimals < 0)
 
 
 @translates("nan_to_num")

@@ -7,6 +7,7 @@
 #include "llvm-c/Target.h"
 #include "llvm-c/TargetMachine.h"
 #include <dlfcn.h>
+#include <fenv.h>
 #include <gnu/libc-version.h>
 #include <inttypes.h>
 #include <link.h>
@@ -181,8 +182,12 @@ CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int
   while ((known = map_get(&jit.compiled, &jit, (intptr_t)hash)) &&
          !mlirStringRefEqual(known->key, text_ref(&key)))
     hash++;
+  fenv_t callers_mode; // Code is shared and cached, so no flush-to-zero may reach its constants.
+  fegetenv(&callers_mode);
+  fesetenv(FE_DFL_ENV);
   CpuFunction *function =
       known ? known->function : build(&arena, text_ref(&key), hash, loop, lanes, modes);
+  fesetenv(&callers_mode);
   if (!known && function) {
     Compiled entry = {{arena_copy(&jit.arena, key.data, key.length), key.length}, function};
     map_put(&jit.arena, &jit.compiled, &jit, (intptr_t)hash,
