@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 typedef struct {
-  const char *data; // MLIR text or bytecode.
+  const char *data; // MLIR text or bytecode. Text that ends with a zero byte is not copied.
   size_t length;
   const char *name;   // For messages; may be NULL.
   const char *entry;  // NULL for the only public function.

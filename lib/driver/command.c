@@ -1,12 +1,20 @@
 #include "driver/command.h"
 
+#include "support/bracket_depth.h"
 #include "support/file.h"
+#include "support/glue.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_SOURCE_BYTES ((size_t)16 << 30)
+
+void start_tool(void) {
+  signal(SIGXFSZ, SIG_IGN);
+  glue_exit_when_out_of_memory();
+}
 
 bool complain(const char *format, ...) {
   va_list arguments;
@@ -44,13 +52,23 @@ const char *input_path(int argc, char **argv) {
   return NULL;
 }
 
-bool read_source(Arena *arena, const char *path, NpuSource *source) {
+bool read_input(Arena *arena, const char *path, MlirStringRef *contents) {
   Text text = text_new(arena);
   if (!read_file(path, MAX_SOURCE_BYTES, &text))
     return complain("cannot read '%s': %s", path,
-                    errno == EFBIG ? "it is larger than 16 GiB" : strerror(errno));
-  source->data = text.data;
-  source->length = text.length;
+                    errno == EFBIG    ? "it is larger than 16 GiB"
+                    : errno == ENOMEM ? "it does not fit in memory"
+                                      : strerror(errno));
+  *contents = text_ref(&text);
+  return true;
+}
+
+bool read_source(Arena *arena, const char *path, NpuSource *source) {
+  MlirStringRef contents;
+  if (!read_input(arena, path, &contents))
+    return false;
+  source->data = contents.data;
+  source->length = contents.length + !is_bytecode(contents); // With its zero, text is not copied.
   source->name = strcmp(path, "-") == 0 ? "<stdin>" : path;
   return true;
 }

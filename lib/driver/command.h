@@ -7,6 +7,9 @@
 
 #include <getopt.h>
 
+// Makes a file-size limit, and running out of memory, errors instead of signals.
+void start_tool(void);
+
 // Prints "error: ..." and returns false.
 bool complain(const char *format, ...) PRINTF(1);
 // Prints and frees what the library reported.
@@ -18,6 +21,8 @@ int next_option(int argc, char **argv, const struct option *options, const char 
 
 // The one operand that is left after the options, or "-" if there is none. NULL after an error.
 const char *input_path(int argc, char **argv);
+// `contents` is followed by a zero byte.
+bool read_input(Arena *arena, const char *path, MlirStringRef *contents);
 bool read_source(Arena *arena, const char *path, NpuSource *source);
 // To standard output for "-".
 bool write_output(const char *path, MlirStringRef contents);

@@ -164,9 +164,18 @@ static bool perform(Run *run) {
 // A program's own loads and stores are not checked.
 static void report_crash(int number) {
   static const char message[] =
-      "error: the program crashed; check the indices and divisors of its own loops\n";
+      "error: the program crashed; check its own indices, divisors and stack buffers\n";
   (void)number;
   _exit(write(STDERR_FILENO, message, sizeof message - 1) < 0 ? 2 : 1);
+}
+
+// On a stack of its own, since the crash may be that the program's stack is full.
+static void catch_crashes(void) {
+  static char stack[1 << 16];
+  struct sigaction action = {.sa_handler = report_crash, .sa_flags = SA_ONSTACK};
+  sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+  sigaction(SIGSEGV, &action, NULL);
+  sigaction(SIGFPE, &action, NULL);
 }
 
 static bool run_once(int argc, char **argv) {
@@ -204,8 +213,8 @@ static bool run_batch(char *tool, const char *path) {
 }
 
 int npuRunMain(int argc, char **argv) {
-  signal(SIGSEGV, report_crash);
-  signal(SIGFPE, report_crash);
+  start_tool();
+  catch_crashes();
   bool is_batch = argc == 3 && strcmp(argv[1], "--batch") == 0;
   return !(is_batch ? run_batch(argv[0], argv[2]) : run_once(argc, argv));
 }

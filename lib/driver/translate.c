@@ -47,6 +47,7 @@ static char *translate(const Request *request, NpuEmission emission) {
 }
 
 int npuTranslateMain(int argc, char **argv) {
+  start_tool();
   Arena arena = {0};
   Request request = {.format = "", .output_path = "-"};
   char *kernels = NULL, *manifest = NULL;

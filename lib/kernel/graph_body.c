@@ -28,7 +28,7 @@ static Term convert_operand(Body *body, Term term, char role, NpuType common, bo
 // or had a fraction, until it was rounded.
 static const char POWER_OF_NUMBER[] =
     "q = stored(a * a); p = powf(a, d & b == 0 ? copysign(1e-45, b) : b);"
-    "d & a < 0 & a > -INF ? NAN : d ? abs(p) : c ? copysign(p, a) : b == 2 ? q : b == 3 ? q * a :"
+    "d ? (a < 0 & a > -INF ? NAN : abs(p)) : c ? copysign(p, a) : b == 2 ? q : b == 3 ? q * a :"
     "b == 0.5 ? sqrt(a) : b == -0.5 ? rsqrt(a) : b == -1 ? 1 / a : b == -2 ? 1 / q : p";
 static const char LOSES_PARITY[] = "abs(a) > 16777216 & abs(a - 2 * trunc(a * 0.5)) == 1";
 static const char LOSES_FRACTION[] = "r = to_f32(a); abs(a - trunc(a)) > 0 & r == trunc(r)";

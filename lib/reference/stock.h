@@ -11,6 +11,7 @@
 #define ENTRY_NAME "npu.runtime.entry"
 #define LAUNCH_CALLBACK "npu.runtime.launch"
 #define CHECK_CALLBACK "npu.runtime.check"
+#define STACK_CALLBACK "npu.runtime.stack"
 
 // A place where the compiled code calls back: a launch, or a check with its message.
 typedef struct {
@@ -36,11 +37,13 @@ void guard_folds(MlirOperation module);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
                    bool takes_loops);
+void add_stack_checks(Arena *arena, StockProgram *program, MlirOperation module);
 void outline_structured_ops(MlirOperation module);
 void define_values(MlirOperation module);
 void keep_values(MlirOperation module);
 void stock_register_callbacks(MlirExecutionEngine engine);
 
+bool stack_has_room(void);
 bool stock_run(const StockProgram *program, const NpuSignature *signature,
                const NpuTensor *arguments, NpuTensor *results, char **message);
 

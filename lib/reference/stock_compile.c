@@ -97,8 +97,10 @@ static bool lower_to_buffers(Arena *arena, StockProgram *program, MlirOperation 
   guard_folds(module);
   bool ok = read_kernels(&kernels, module) && add_runtime_checks(module, takes_loops) &&
             run_pipeline(module, BUFFERIZE) &&
-            (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE)) &&
-            add_callbacks(arena, program, module, &kernels, takes_loops);
+            (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE));
+  if (ok)
+    add_stack_checks(arena, program, module);
+  ok = ok && add_callbacks(arena, program, module, &kernels, takes_loops);
   if (ok && takes_loops)
     outline_structured_ops(module);
   arena_free(&scratch);

@@ -57,6 +57,8 @@ static void check(int64_t site, int64_t holds) {
     leave(current->program->sites.items[site].where, current->program->sites.items[site].message);
 }
 
+static void check_stack(int64_t site) { check(site, stack_has_room()); }
+
 // Reads the address, offset, sizes and strides of a memref, and returns the words after them.
 static const int64_t *read_memref(const int64_t *words, NpuType type, int rank, NpuTensor *tensor) {
   tensor->data = (void *)(words[0] + words[1] * TYPES[type].bytes);
@@ -119,7 +121,8 @@ void stock_register_callbacks(MlirExecutionEngine engine) {
                    {"__truncsfbf2", (void *)float_to_bf16},
                    {"__truncdfbf2", (void *)double_to_bf16},
                    {LAUNCH_CALLBACK, (void *)launch},
-                   {CHECK_CALLBACK, (void *)check}};
+                   {CHECK_CALLBACK, (void *)check},
+                   {STACK_CALLBACK, (void *)check_stack}};
   for (int i = 0; i < COUNT(callbacks); i++)
     mlirExecutionEngineRegisterSymbol(engine, ref(callbacks[i].name), callbacks[i].function);
 }

@@ -30,13 +30,14 @@ static void *allocate_chunk(size_t *bytes) {
 }
 
 static void add_chunk(Arena *arena, size_t needed) {
-  size_t bytes = arena->chunks ? 2 * arena->chunks->bytes : FIRST_CHUNK_BYTES;
+  size_t bytes = arena->chunks ? 2 * arena->chunks->bytes : 0;
+  bytes = (size_t)max64((int64_t)bytes, FIRST_CHUNK_BYTES);
   bytes = (size_t)max64(min64((int64_t)bytes, HUGE_PAGE_BYTES),
                         (int64_t)(sizeof(struct ArenaChunk) + needed));
   struct ArenaChunk *chunk = allocate_chunk(&bytes);
   if (!chunk) { // MLIR itself stops here too; tensor memory never comes from an arena.
     fputs("error: the compiler is out of memory\n", stderr);
-    abort();
+    _Exit(1);
   }
   chunk->previous = arena->chunks;
   chunk->bytes = bytes;
@@ -61,6 +62,18 @@ void *arena_grow(Arena *arena, const void *items, int count, int *capacity, size
   *capacity = count ? 2 * count : 4;
   void *grown = arena_alloc(arena, (size_t)*capacity * item_bytes);
   return count ? memcpy(grown, items, (size_t)count * item_bytes) : grown;
+}
+
+void *arena_resize(Arena *arena, void *block, size_t bytes) {
+  INVARIANT(!block || block == arena->chunks->data, "only the latest block can grow");
+  struct ArenaChunk *previous = block ? arena->chunks->previous : arena->chunks;
+  struct ArenaChunk *chunk = realloc(block ? arena->chunks : NULL, sizeof *chunk + bytes);
+  if (!chunk)
+    return NULL;
+  chunk->previous = previous;
+  chunk->bytes = bytes;
+  arena->chunks = chunk;
+  return chunk->data;
 }
 
 void arena_free(Arena *arena) {

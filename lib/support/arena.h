@@ -16,6 +16,9 @@ typedef struct {
 // Returns zeroed memory.
 void *arena_alloc(Arena *arena, size_t bytes);
 void *arena_copy(Arena *arena, const void *data, size_t bytes);
+// As realloc, for a block whose size the input decides: it is not zeroed, and the result is NULL if
+// memory runs out. `block` is NULL, or the arena's latest allocation and from this function.
+void *arena_resize(Arena *arena, void *block, size_t bytes);
 void arena_free(Arena *arena);
 void *arena_grow(Arena *arena, const void *items, int count, int *capacity, size_t item_bytes);
 

@@ -37,9 +37,13 @@ static char *too_deep(const char *name, long line, long column) {
   return message;
 }
 
+bool is_bytecode(MlirStringRef source) {
+  size_t length = strlen(BYTECODE_MAGIC);
+  return source.length >= length && memcmp(source.data, BYTECODE_MAGIC, length) == 0;
+}
+
 char *bracket_depth_error(MlirStringRef source, const char *name) {
-  if (source.length < MAX_NESTING ||
-      memcmp(source.data, BYTECODE_MAGIC, strlen(BYTECODE_MAGIC)) == 0)
+  if (source.length < MAX_NESTING || is_bytecode(source))
     return NULL;
   const char *end = source.data + source.length, *line_start = source.data;
   long line = 1;

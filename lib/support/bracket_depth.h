@@ -7,4 +7,6 @@
 // An error for text that nests too deep, for the caller to free; or NULL, as for all bytecode.
 char *bracket_depth_error(MlirStringRef source, const char *name);
 
+bool is_bytecode(MlirStringRef source);
+
 #endif

@@ -4,9 +4,12 @@
 
 #include "support/text.h"
 
-// Appends a file, or standard input for "-". More than `limit` bytes is EFBIG.
+// Sets `text` to a file, or to standard input for "-", in about the file's own size of memory. More
+// than `limit` bytes is EFBIG, and more than memory holds is ENOMEM.
 bool read_file(const char *path, size_t limit, Text *text);
-// Readers see the old file or all of the new one, never a part.
+
+// Every output of every tool is written here. If the disk is full, the file keeps its old contents.
+// Links are followed, FIFOs and devices are written to, and a file keeps its owner and permissions.
 bool write_file(const char *path, MlirStringRef contents);
 
 #endif

@@ -48,6 +48,8 @@ const void *glue_resource_data(MlirAttribute attribute);
 // The glue that only whole programs need is in dialect/Tools.cpp.
 
 void glue_register_upstream_passes(void);
+// For a tool's main function: prints an error and exits with 1, where LLVM would abort.
+void glue_exit_when_out_of_memory(void);
 // A context that knows every upstream dialect and LLVM translation, and ours.
 MlirContext glue_create_context(void);
 // Drops a byte-order mark, parses and verifies; diagnostics carry `name`.

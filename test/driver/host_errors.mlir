@@ -25,7 +25,7 @@
 // CHECK: error: raw data size does not match
 // CHECK: error: stock MLIR cannot lower this function to machine code
 // RUN: %{run} wild_load --input '1152921504606846976 : index' 2>> %t
-// CHECK: error: the program crashed; check the indices
+// CHECK: error: the program crashed; check its own indices
 // RUN: FileCheck %s < %t
 
 !v = tensor<4xf32>
