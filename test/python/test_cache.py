@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from processes import RUN_SCALE, SCALE, python
+from processes import RUN_SCALE, SCALE, TOOLS, python
 
 
 def kernels_compiled(cache, **settings):
@@ -48,6 +48,30 @@ def test_a_cache_that_others_can_write_is_not_used(tmp_path):
     kernels_compiled(tmp_path)
     (tmp_path / "npu-mlir").chmod(0o777)
     assert kernels_compiled(tmp_path) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "warns"),
+    [
+        ("NPU_MLIR_CACHE_MB", "", False),
+        ("NPU_MLIR_CACHE_MB", " 64\r", False),
+        ("NPU_MLIR_CACHE_MB", "lots", True),
+        ("NPU_MLIR_CACHE_MB", "0x", True),
+        ("NPU_MLIR_CACHE_MB", "-1", True),
+        ("NPU_MLIR_CACHE_MB", "nan", True),
+        ("NPU_MLIR_CPU", "", False),
+        ("NPU_MLIR_CPU", "x86_64", True),
+    ],
+)
+def test_an_empty_or_mistyped_setting_is_the_default(tmp_path, name, value, warns):
+    command = [TOOLS / "npu-run", Path(__file__).parents[2] / "examples/layer.mlir", "--seed", "1"]
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    done = subprocess.run(command, env=environment | {name: value}, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count(f"{name} is '{value}'") == warns
+    assert bool(done.stderr) == warns
+    stored = set(entries(tmp_path))
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    assert stored and stored == set(entries(tmp_path))
 
 
 def test_the_cache_is_bounded(tmp_path):

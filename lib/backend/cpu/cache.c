@@ -2,12 +2,14 @@
 // Entries are spread over folders that are each bounded, so that no store lists the whole cache.
 #include "backend/cpu/cache.h"
 
+#include "backend/cpu/settings.h"
 #include "support/file.h"
 
 #include "llvm-c/blake3.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -28,10 +30,26 @@ static void digest(MlirStringRef key, MlirStringRef contents, uint8_t bytes[DIGE
   llvm_blake3_hasher_finalize(&hasher, bytes, DIGEST_BYTES);
 }
 
+static double megabytes = DEFAULT_MEGABYTES;
+
+static void read_size(void) {
+  Arena arena = {0};
+  const char *setting = setting_read(&arena, "NPU_MLIR_CACHE_MB");
+  if (setting) {
+    char *rest;
+    double number = strtod(setting, &rest);
+    if (!*rest && number >= 0)
+      megabytes = fmin(number, INT32_MAX);
+    else
+      setting_ignore("NPU_MLIR_CACHE_MB", setting, "a number of megabytes, such as 256");
+  }
+  arena_free(&arena);
+}
+
 static int64_t folder_limit(void) {
-  const char *setting = getenv("NPU_MLIR_CACHE_MB");
-  double megabytes = setting ? strtod(setting, NULL) : DEFAULT_MEGABYTES;
-  return (int64_t)(fmin(fmax(megabytes, 0), INT32_MAX) * (1 << 20) / FOLDERS);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_size);
+  return (int64_t)(megabytes * (1 << 20) / FOLDERS);
 }
 
 // Code is loaded from here, so nobody else may be able to write to it.

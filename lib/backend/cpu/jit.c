@@ -1,6 +1,9 @@
 #include "backend/cpu/jit.h"
 
 #include "backend/cpu/cache.h"
+#include "backend/cpu/code_memory.h"
+#include "backend/cpu/settings.h"
+#include "support/host.h"
 
 #include "llvm-c/Core.h"
 #include "llvm-c/LLJIT.h"
@@ -13,8 +16,10 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <strings.h>
 
-#define VECTOR_LIBRARY "libmvec.so.1"
+// glibc has vector math for Arm only from 2.38 on. SLEEF has the same functions by the same names.
+#define VECTOR_LIBRARY (HOST_IS_ARM ? "libsleefgnuabi.so.3" : "libmvec.so.1")
 
 typedef struct {
   MlirStringRef key;
@@ -53,30 +58,43 @@ static const char *take_message(char *message) {
   return copy;
 }
 
-static void detect_features(void) {
-  // NPU_MLIR_CPU makes this CPU play an older one.
+// NPU_MLIR_CPU makes this CPU play an older one.
+static void choose_cpu(void) {
   static const struct {
-    const char *name, *flags;
-  } levels[] = {{"x86-64", ""}, {"x86-64-v2", ""}, {"x86-64-v3", "+avx2"}};
-  const char *wanted = getenv("NPU_MLIR_CPU");
+    const char *name, *flags, *needs;
+  } levels[] = {
+      {"x86-64", "", "+sse2"}, {"x86-64-v2", "", "+sse4.2"}, {"x86-64-v3", "+avx2", "+avx2"}};
   jit.cpu = take_message(LLVMGetHostCPUName());
   jit.cpu_flags = take_message(LLVMGetHostCPUFeatures());
-  for (int i = 0; wanted && i < COUNT(levels); i++)
-    if (strcmp(wanted, levels[i].name) == 0 && strstr(jit.cpu_flags, levels[i].flags)) {
+  const char *wanted = setting_read(&jit.arena, "NPU_MLIR_CPU");
+  if (!wanted)
+    return;
+  for (int i = 0; i < COUNT(levels); i++)
+    if (strcasecmp(wanted, levels[i].name) == 0 && strstr(jit.cpu_flags, levels[i].needs)) {
       jit.cpu = levels[i].name;
       jit.cpu_flags = levels[i].flags;
+      return;
     }
-  bool avx512 = strstr(jit.cpu_flags, "+avx512dq"), avx2 = strstr(jit.cpu_flags, "+avx2");
-  void *library = dlopen(VECTOR_LIBRARY, RTLD_LAZY);
-  jit.features = (CpuFeatures){avx512 ? 64
-                               : avx2 ? 32
-                                      : 16,
-                               avx512,
-                               (char)(!library ? 0
-                                      : avx512 ? 'e'
-                                      : avx2   ? 'd'
-                                               : 'b'),
-                               library};
+  setting_ignore("NPU_MLIR_CPU", wanted,
+                 "a level that this CPU has (x86-64, x86-64-v2, x86-64-v3)");
+}
+
+static CpuFeatures features_of(const char *flags) {
+  if (HOST_IS_ARM)
+    return (CpuFeatures){.vector_bytes = 16, .library_abi = 'n'};
+  if (strstr(flags, "+avx512dq"))
+    return (CpuFeatures){.vector_bytes = 64, .has_avx512 = true, .library_abi = 'e'};
+  if (strstr(flags, "+avx2"))
+    return (CpuFeatures){.vector_bytes = 32, .library_abi = 'd'};
+  return (CpuFeatures){.vector_bytes = 16, .library_abi = 'b'};
+}
+
+static void detect_features(void) {
+  choose_cpu();
+  jit.features = features_of(jit.cpu_flags);
+  void *library = jit.features.vector_library = dlopen(VECTOR_LIBRARY, RTLD_LAZY);
+  if (!library)
+    jit.features.library_abi = 0;
 
   unsigned major, minor, patch;
   LLVMGetVersion(&major, &minor, &patch);
@@ -114,7 +132,9 @@ static LLVMTargetMachineRef create_machine(void) {
 static LLVMOrcLLJITRef create_linker(void) {
   static const char *const libraries[] = {VECTOR_LIBRARY, "libm.so.6", "libgcc_s.so.1"};
   LLVMOrcLLJITRef linker = NULL;
-  if (!succeeds(LLVMOrcCreateLLJIT(&linker, NULL)))
+  LLVMOrcLLJITBuilderRef builder = LLVMOrcCreateLLJITBuilder();
+  LLVMOrcLLJITBuilderSetObjectLinkingLayerCreator(builder, code_memory_layer, NULL);
+  if (!succeeds(LLVMOrcCreateLLJIT(&linker, builder)))
     return NULL;
   for (int i = 0; i < COUNT(libraries); i++) {
     LLVMOrcDefinitionGeneratorRef symbols;
@@ -162,6 +182,7 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   }
   LLVMOrcExecutorAddress address = 0;
   if (object.data && (jit.linker || (jit.linker = create_linker())) &&
+      code_memory_reserve(object.length) &&
       succeeds(LLVMOrcLLJITAddObjectFile(
           jit.linker, LLVMOrcLLJITGetMainJITDylib(jit.linker),
           LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data, object.length, name))))

@@ -1,0 +1,25 @@
+#include "backend/cpu/settings.h"
+
+#include "support/text.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *setting_read(Arena *arena, const char *name) {
+  const char *value = getenv(name);
+  if (!value)
+    return NULL;
+  while (isspace((unsigned char)*value))
+    value++;
+  size_t length = strlen(value);
+  while (length && isspace((unsigned char)value[length - 1]))
+    length--;
+  return length ? format(arena, "%.*s", (int)length, value) : NULL;
+}
+
+void setting_ignore(const char *name, const char *value, const char *expected) {
+  fprintf(stderr, "npu-mlir: warning: %s is '%s', which is not %s; using the default\n", name,
+          value, expected);
+}
