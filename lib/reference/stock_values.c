@@ -4,6 +4,7 @@
 
 #include "ops/body_write.h"
 #include "ops/formula.h"
+#include "support/host.h"
 
 #define FITS "b >= 0 & b < WIDTH"
 #define TWO_TO_31 "2147483648"
@@ -53,9 +54,26 @@ static void define_integer_op(MlirOperation op) {
     }
 }
 
+// Out of range, Arm gives the nearest integer of 32 or 64 bits, and 0 for NaN.
+#define SATURATE_SIGNED(TO, LIMIT)                                                                 \
+  "n = " TO "(abs(x) < " LIMIT " ? x : x != x ? 0 : -" LIMIT ") - " TO "(x >= " LIMIT ")"
+#define SATURATE_UNSIGNED(TO, HALF, LAST_BIT)                                                      \
+  "over = x / 2 >= " HALF "; top = x >= " HALF "; y = over ? 0 : top ? x - " HALF                  \
+  " : x > 0 ? x : 0;"                                                                              \
+  "n = " TO "(y) ^ " TO "(top) << " LAST_BIT " | 0 - " TO "(over)"
+
+static const char *saturating_cast(MlirOperation op, NpuType to) {
+  if (op_is(op, "arith.fptoui"))
+    return to == NPU_I64 ? SATURATE_UNSIGNED("to_i64", TWO_TO_63, "63")
+                         : SATURATE_UNSIGNED("to_i32", TWO_TO_31, "31");
+  return to == NPU_I64 ? SATURATE_SIGNED("to_i64", TWO_TO_63)
+                       : SATURATE_SIGNED("to_i32", TWO_TO_31);
+}
+
 // Out of range, x86 gives the smallest integer of 32 or 64 bits, and narrower types wrap that.
 static void define_cast(MlirOperation op, NpuType to) {
-  const char *wide = op_is(op, "arith.fptoui")
+  const char *wide = HOST_IS_ARM ? saturating_cast(op, to)
+                     : op_is(op, "arith.fptoui")
                          ? "top = x >= " TWO_TO_63 "; y = top ? x - " TWO_TO_63 " : x;"
                            "n = to_i64(abs(y) < " TWO_TO_63 " ? y : -" TWO_TO_63
                            ") ^ to_i64(top) << 63"

@@ -1,5 +1,7 @@
 #include "support/scalar_ops.h"
 
+#include "support/host.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -54,10 +56,23 @@ static int64_t float_to_signed(double value, int bits) {
   return (int64_t)(fabs(value) < limit ? value : -limit);
 }
 
+// Arm gives the nearest integer of 32 or 64 bits instead, and 0 for NaN.
+static int64_t saturate(double value, int bits, bool is_signed) {
+  int magnitude_bits = (bits <= 32 ? 32 : 64) - is_signed;
+  double limit = ldexp(1, magnitude_bits);
+  if (value >= limit)
+    return (int64_t)(UINT64_MAX >> (64 - magnitude_bits));
+  if (value > 0)
+    return (int64_t)(uint64_t)value;
+  return is_signed && value < 0 ? (int64_t)fmax(value, -limit) : 0;
+}
+
 static Bits cast(Operation operation, Bits bits) {
   NpuType from = operation.operand_type, to = operation.type;
   double real = is_float(from) ? bits_to_double(from, bits) : 0;
   int64_t whole = bits_to_signed(from, bits);
+  if (HOST_IS_ARM && (operation.op == OP_FPTOSI || operation.op == OP_FPTOUI))
+    return bits_of_integer(to, saturate(real, TYPES[to].bits, operation.op == OP_FPTOSI));
   switch (operation.op) {
   case OP_EXTF:
   case OP_TRUNCF:

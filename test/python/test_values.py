@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import platform
 
 import numpy
 import pytest
@@ -145,6 +146,13 @@ def takes(name, dtype):
     )
 
 
+def exact_unary(name):
+    if name == "relu" and platform.machine() == "aarch64":
+        # Eager keeps -0 in its scalar code there, and not in its vector code.
+        return lambda x: torch.relu(x) + 0
+    return getattr(torch, name)
+
+
 def ulps(got, exact):
     """How far each result is from an f64 reference, in units of its own type."""
     limits = torch.finfo(got.dtype)
@@ -160,7 +168,7 @@ def ulps(got, exact):
 
 @pytest.mark.parametrize("name", EXACT_UNARY)
 def test_exact_unary_ops_on_special_values(name):
-    op = getattr(torch, name)
+    op = exact_unary(name)
     inputs = [special(dtype) for dtype in DTYPES if takes(name, dtype)]
     got, tally = run_without_dynamo(lambda *xs: [op(x) for x in xs], *inputs)
     assert not tally.pointwise_left
@@ -227,7 +235,7 @@ def test_math_within_its_bounds(name):
 
 @pytest.mark.parametrize("name", [name for name in EXACT_UNARY if takes(name, torch.float16)])
 def test_exact_ops_on_every_half(name):
-    op = getattr(torch, name)
+    op = exact_unary(name)
     every = torch.arange(-(1 << 15), 1 << 15, dtype=torch.int16)
     inputs = [every.view(torch.float16), every.view(torch.bfloat16)]
     assert_same(

@@ -1,6 +1,8 @@
 // Conversions between types, and between a type in memory and in registers.
 #include "backend/cpu/ops.h"
 
+#include "support/host.h"
+
 // With AVX-512, one permutation of 16-bit words moves a bf16 into or out of the top of an f32.
 static LLVMValueRef permute_words(VectorEmitter *emitter, LLVMValueRef a, bool widens) {
   int lanes = emitter->lanes, count = widens ? 2 * lanes : lanes, picks[2 * MAX_LANES];
@@ -52,8 +54,19 @@ static LLVMValueRef float_to_signed(VectorEmitter *emitter, LLVMValueRef real, N
       splat_integer(emitter, bits, (Bits)1 << (bits - 1)), "");
 }
 
+// As saturate in support/scalar_ops.c. It is one instruction on Arm.
+static LLVMValueRef saturate(VectorEmitter *emitter, const Node *node, LLVMValueRef real) {
+  LLVMTypeRef types[] = {register_type(emitter, TYPES[node->type].bits <= 32 ? NPU_I32 : NPU_I64),
+                         LLVMTypeOf(real)};
+  LLVMValueRef whole = call_intrinsic(
+      emitter, node->op == OP_FPTOSI ? "llvm.fptosi.sat" : "llvm.fptoui.sat", types, 2, &real, 1);
+  return LLVMBuildIntCast2(emitter->builder, whole, register_type(emitter, node->type), true, "");
+}
+
 static LLVMValueRef float_to_integer(VectorEmitter *emitter, const Node *node, LLVMValueRef real,
                                      NpuType from) {
+  if (HOST_IS_ARM)
+    return saturate(emitter, node, real);
   LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef whole = float_to_signed(
       emitter, real, from, node->op == OP_FPTOSI && TYPES[node->type].bits <= 32 ? 32 : 64);

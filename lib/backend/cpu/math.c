@@ -1,7 +1,8 @@
-// Math functions: a formula where that is faster than glibc's vector library, and else a call.
+// Math functions: a formula where that is faster than the vector library, and else a call.
 #include "backend/cpu/ops.h"
 
 #include "backend/expand.h"
+#include "support/host.h"
 
 #include <dlfcn.h>
 
@@ -50,14 +51,40 @@ static const char *const F32_FORMULAS[NO_OPCODE] = {
         "x = abs(a); y = abs(b); q = trunc(x / y); r = fma(-q, y, x);"
         "q < 0x1p23 & y < INF ? copysign(r < 0 ? r + y : r, a) : to_f32(to_f64(a) % to_f64(b))",
 };
+
+// SLEEF, the library on Arm, overflows early in these. For f32, its f64 functions have the range.
+#define VIA_F64(function) "to_f32(" function "(to_f64(a)))"
+static const char *const SLEEF_F32_FORMULAS[NO_OPCODE] = {[OP_SINH] = VIA_F64("sinh"),
+                                                          [OP_COSH] = VIA_F64("cosh"),
+                                                          [OP_ASINH] = VIA_F64("asinh"),
+                                                          [OP_ACOSH] = VIA_F64("acosh")};
+
+#define LN_2 "0.6931471805599453"
+// log(u) / (u - 1) changes so slowly that the rounding of u does not show in it.
+#define LOG1P_OF_V "u = 1 + v; l = log(big ? x : u); y = u == 1 ? v : l * (v / (u - 1));"
+// Where x is big, exp(x) / 2 may be finite though exp(x) is not.
+#define HALF_EXP "x = abs(a); big = x > 700; t = expm1(big ? x / 2 : x); e = t + 1;"
+static const char *const SLEEF_F64_FORMULAS[NO_OPCODE] = {
+    [OP_SINH] = HALF_EXP "copysign(big ? e / 2 * e : (t + t / e) / 2, a)",
+    [OP_COSH] = HALF_EXP "big ? e / 2 * e : (e + 1 / e) / 2",
+    [OP_LOG1P] = "x = a; big = x > 0x1p60; v = x;" LOG1P_OF_V "big ? l : y",
+    [OP_ASINH] =
+        "x = abs(a); big = x > 0x1p28; v = x + x * x / (1 + sqrt(fma(x, x, 1)));" LOG1P_OF_V
+        "copysign(big ? l + " LN_2 " : y, a)",
+    [OP_ACOSH] = "x = a; big = x > 0x1p28; t = x - 1; v = t + sqrt(fma(t, t, 2 * t));" LOG1P_OF_V
+                 "big ? l + " LN_2 " : x < 1 ? NAN : y",
+};
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
 const char *cpu_expansion(const Body *body, const Node *node, const void *context) {
   (void)context;
   if (node->op == OP_RSQRT)
     return RSQRT_FORMULA;
-  if (node_operand_type(body, node) != NPU_F32)
-    return NULL;
+  NpuType type = node_operand_type(body, node);
+  if (type != NPU_F32)
+    return HOST_IS_ARM && type == NPU_F64 ? SLEEF_F64_FORMULAS[node->op] : NULL;
+  if (HOST_IS_ARM && SLEEF_F32_FORMULAS[node->op])
+    return SLEEF_F32_FORMULAS[node->op];
   return F32_FORMULAS[node->op] ? F32_FORMULAS[node->op] : f32_math_formula(node->op);
 }
 
