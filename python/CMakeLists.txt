@@ -1,9 +1,14 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+include("${PROJECT_SOURCE_DIR}/cmake/DLPack.cmake")
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 add_library(npu-python MODULE ${sources})
-target_include_directories(npu-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
-target_compile_definitions(npu-python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_include_directories(npu-python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} "${DLPACK_INCLUDE_DIR}")
+target_compile_definitions(npu-python PRIVATE PY_SSIZE_T_CLEAN)
+# 3.10 has the buffer protocol as it is today, but its headers leave it out of the limited API.
+if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
+  target_compile_definitions(npu-python PRIVATE Py_LIMITED_API=0x030B0000)
+endif()
 target_link_libraries(npu-python PRIVATE NPU ${CMAKE_DL_LIBS})
 set_target_properties(npu-python PROPERTIES PREFIX "" OUTPUT_NAME _C SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python/npu_mlir")

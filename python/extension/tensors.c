@@ -3,51 +3,35 @@
 
 #include "backend/cpu/tensors.h"
 
+#include <dlpack.h>
 #include <string.h>
-
-// The layouts that DLPack 1.x fixes.
-typedef struct {
-  void *data;
-  int32_t device_type, device_id, rank;
-  uint8_t code, bits;
-  uint16_t lanes;
-  int64_t *shape, *strides;
-  uint64_t byte_offset;
-} DLTensor;
-
-typedef struct {
-  uint32_t major, minor;
-  void *previous, *allocator, *managed_from_object, *managed_to_object;
-  int (*describe)(void *object, DLTensor *tensor);
-} ExchangeTable;
-
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 
 static NpuType type_for(int code, int bits) {
   int size = bits == 8 ? 0 : bits == 16 ? 1 : bits == 32 ? 2 : bits == 64 ? 3 : -1;
   static const NpuType floats[] = {NPU_NO_TYPE, NPU_F16, NPU_F32, NPU_F64};
   if (size < 0)
     return NPU_NO_TYPE;
-  return code == DL_INT      ? (NpuType)(NPU_I8 + size)
-         : code == DL_UINT   ? (NpuType)(NPU_U8 + size)
-         : code == DL_FLOAT  ? floats[size]
-         : code == DL_BFLOAT ? NPU_BF16
-         : code == DL_BOOL   ? NPU_BOOL
+  return code == kDLInt      ? (NpuType)(NPU_I8 + size)
+         : code == kDLUInt   ? (NpuType)(NPU_U8 + size)
+         : code == kDLFloat  ? floats[size]
+         : code == kDLBfloat ? NPU_BF16
+         : code == kDLBool   ? NPU_BOOL
                              : NPU_NO_TYPE;
 }
 
-static const ExchangeTable *exchange_table(PyObject *object) {
+static const DLPackExchangeAPI *exchange_table(PyObject *object) {
   static PyTypeObject *known_type; // Its subclasses, such as Parameter, share its table.
-  static const ExchangeTable *known_table;
+  static const DLPackExchangeAPI *known_table;
   PyTypeObject *type = Py_TYPE(object);
   if (known_type && PyObject_TypeCheck(object, known_type))
     return known_table;
   PyObject *capsule = PyObject_GetAttrString((PyObject *)type, "__dlpack_c_exchange_api__");
-  const ExchangeTable *table =
+  const DLPackExchangeAPI *table =
       capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_XDECREF(capsule);
   PyErr_Clear();
-  if (!table || table->major != 1 || !table->describe)
+  if (!table || table->header.version.major != DLPACK_MAJOR_VERSION ||
+      !table->dltensor_from_py_object_no_sync)
     return NULL;
   Py_INCREF((PyObject *)type);
   Py_XDECREF((PyObject *)known_type);
@@ -74,10 +58,10 @@ static bool read_buffer(PyObject *object, bool writes, NpuTensor *tensor) {
   if (PyObject_GetBuffer(object, &view, writes ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0)
     return false;
   char letter = view.format[1] ? 'x' : view.format[0];
-  int code = strchr("bhilq", letter)   ? DL_INT
-             : strchr("BHILQ", letter) ? DL_UINT
-             : strchr("efd", letter)   ? DL_FLOAT
-             : letter == '?'           ? DL_BOOL
+  int code = strchr("bhilq", letter)   ? kDLInt
+             : strchr("BHILQ", letter) ? kDLUInt
+             : strchr("efd", letter)   ? kDLFloat
+             : letter == '?'           ? kDLBool
                                        : -1;
   tensor->data = view.buf;
   tensor->type = type_for(code, (int)view.itemsize * 8);
@@ -87,16 +71,16 @@ static bool read_buffer(PyObject *object, bool writes, NpuTensor *tensor) {
 }
 
 bool read_tensor(PyObject *object, bool writes, NpuTensor *tensor) {
-  const ExchangeTable *table = exchange_table(object);
+  const DLPackExchangeAPI *table = exchange_table(object);
   DLTensor described;
   tensor->owner = object;
   if (!table)
     return read_buffer(object, writes, tensor);
-  if (table->describe(object, &described) != 0)
+  if (table->dltensor_from_py_object_no_sync(object, &described) != 0)
     return false;
   tensor->data = (void *)((uintptr_t)described.data + described.byte_offset);
-  tensor->type = type_for(described.code, described.bits);
-  if (!set_shape(tensor, described.rank, described.shape, described.strides, 1))
+  tensor->type = type_for(described.dtype.code, described.dtype.bits);
+  if (!set_shape(tensor, described.ndim, described.shape, described.strides, 1))
     return false;
   if (described.data || !tensor_elements(tensor))
     return true;
