@@ -1,7 +1,7 @@
 # Finds MLIR 22, libyaml and OpenMP, and defines the npu-mlir-libraries target.
 string(CONCAT NPU_INSTALL_HINT "On Debian or Ubuntu:\n"
   "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev\n"
-  "Elsewhere, set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
+  "Elsewhere, follow docs/wheel.md, or set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
 find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NPU_STATIC_MLIR)
   find_library(YAML_LIBRARY NAMES libyaml.a)
@@ -13,6 +13,9 @@ if(NOT MLIR_FOUND OR NOT YAML_LIBRARY)
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
+if(NPU_TABLEGEN)
+  set(MLIR_TABLEGEN_EXE "${NPU_TABLEGEN}")
+endif()
 list(APPEND CMAKE_MODULE_PATH "${MLIR_CMAKE_DIR}" "${LLVM_CMAKE_DIR}")
 include(TableGen)
 include(AddLLVM)

@@ -1,5 +1,5 @@
-# Links MLIR, LLVM and libyaml into libNPU, which then exports only its own C API. Another copy of
-# LLVM in the process, such as Triton's, never meets ours.
+# Links MLIR, LLVM, libyaml and the C++ library into libNPU, which then exports only its own C API.
+# Another copy of LLVM in the process, such as Triton's, never meets ours.
 
 # By path: the CMake targets of a distribution's archives depend on its shared libraries.
 file(GLOB archives "${LLVM_LIBRARY_DIR}/libMLIR*.a" "${LLVM_LIBRARY_DIR}/libLLVM*.a")
@@ -8,15 +8,15 @@ if(NOT archives MATCHES "libMLIRIR.a" OR NOT archives MATCHES "libLLVMCore.a")
     "${NPU_INSTALL_HINT}")
 endif()
 
-# What LLVM was built to compress with. Every distribution has these.
+# What LLVM was built to compress with.
 set(compression "")
 if(LLVM_ENABLE_ZLIB)
-  find_library(ZLIB_RUNTIME NAMES libz.so.1 z)
-  list(APPEND compression "${ZLIB_RUNTIME}")
+  find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
+  list(APPEND compression "${ZLIB_ARCHIVE}")
 endif()
 if(LLVM_ENABLE_ZSTD)
-  find_library(ZSTD_RUNTIME NAMES libzstd.so.1 zstd)
-  list(APPEND compression "${ZSTD_RUNTIME}")
+  find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)
+  list(APPEND compression "${ZSTD_ARCHIVE}")
 endif()
 
 # Some of MLIR's passes start every code generator that LLVM has. Empty initializers leave out all
@@ -30,12 +30,13 @@ foreach(chip IN LISTS LLVM_TARGETS_TO_BUILD)
   endif()
 endforeach()
 file(CONFIGURE OUTPUT other_chips.c CONTENT "${initializers}")
-target_sources(npu-mlir-libraries INTERFACE "${PROJECT_BINARY_DIR}/other_chips.c")
+target_sources(npu-mlir-libraries INTERFACE
+  "${PROJECT_BINARY_DIR}/other_chips.c" "${CMAKE_CURRENT_LIST_DIR}/old_glibc.c")
 
 file(WRITE "${PROJECT_BINARY_DIR}/exports.map" "{ global: npu[A-Z]*; local: *; };\n")
 target_link_libraries(npu-mlir-libraries INTERFACE
   -Wl,--start-group ${archives} -Wl,--end-group "${YAML_LIBRARY}" ${compression} m)
-target_link_options(npu-mlir-libraries INTERFACE
+target_link_options(npu-mlir-libraries INTERFACE -static-libstdc++
   "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:--gc-sections LINKER:--as-needed)
 
 # lld is several times faster here.

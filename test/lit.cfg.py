@@ -1,4 +1,7 @@
-"""Runs the tests with `lit test`. Parameters: build=DIR, and driver=plugin for stock mlir-opt."""
+"""Runs the tests with `lit test`. Parameters: build=DIR, and driver=plugin for stock mlir-opt.
+
+With emulated=1, DIR/bin holds scripts that run another processor's tools.
+"""
 
 import os
 import sys
@@ -23,13 +26,16 @@ config.environment["PATH"] = os.pathsep.join(
 )
 config.environment["XDG_CACHE_HOME"] = str(build / "test" / "cache")
 # Stock tools cannot load, and plain C programs cannot link, code that needs a sanitizer's runtime.
-is_plain = "NPU_SANITIZE:BOOL=ON" not in (build / "CMakeCache.txt").read_text()
+is_emulated = "emulated" in lit_config.params
+is_plain = not is_emulated and "NPU_SANITIZE:BOOL=ON" not in (build / "CMakeCache.txt").read_text()
 if is_plain:
     config.available_features.add("plain-build")
 else:
     config.environment["ASAN_OPTIONS"] = "allocator_may_return_null=1"
 # Five seconds of CPU time and 2 GB. ASan reserves terabytes of addresses, so it gets no such cap.
 capped = "prlimit --cpu=5 --core=0" + " --as=2000000000" * is_plain
+if is_emulated:
+    capped = "env"
 config.substitutions += [
     ("%opt", stock_opt if driver == "plugin" else "npu-opt"),
     ("%stock_opt", stock_opt),
