@@ -46,6 +46,24 @@ struct LaunchModel : DstBufferizableOpInterfaceExternalModel<LaunchModel, Launch
   }
 };
 
+struct StagesModel : DstBufferizableOpInterfaceExternalModel<StagesModel, StagesOp> {
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options, BufferizationState &state) const {
+    auto stages = cast<StagesOp>(op);
+    SmallVector<Value> buffers;
+    for (Value tensor : op->getOperands()) {
+      FailureOr<Value> buffer = getBuffer(rewriter, tensor, options, state);
+      if (failed(buffer))
+        return failure();
+      buffers.push_back(*buffer);
+    }
+    auto copy = StagesOp::create(rewriter, op->getLoc(), TypeRange(), buffers, op->getAttrs());
+    copy.getBody().takeBody(stages.getBody());
+    replaceOpWithBufferizedValues(rewriter, op, copy.getOutputs());
+    return success();
+  }
+};
+
 struct AllocModel : BufferizableOpInterface::ExternalModel<AllocModel, AllocOp> {
   bool bufferizesToAllocation(Operation *, Value) const { return true; }
   bool resultBufferizesToMemoryWrite(Operation *, OpResult, const AnalysisState &) const {
@@ -102,6 +120,7 @@ struct ReaderModel : BufferizableOpInterface::ExternalModel<ReaderModel<OpType>,
 
 void mlir::npu::attachBufferization(MLIRContext &context) {
   LaunchOp::attachInterface<LaunchModel>(context);
+  StagesOp::attachInterface<StagesModel>(context);
   AllocOp::attachInterface<AllocModel>(context);
   ItemOp::attachInterface<ReaderModel<ItemOp>>(context);
   ToHostOp::attachInterface<ReaderModel<ToHostOp>>(context);

@@ -16,6 +16,18 @@
 using namespace mlir;
 using namespace mlir::npu;
 
+static ParseResult parseExtents(OpAsmParser &parser, DenseI64ArrayAttr &extents) {
+  SmallVector<int64_t> sizes;
+  if (parser.parseDimensionList(sizes, /*allowDynamic=*/true, /*withTrailingX=*/false))
+    return failure();
+  extents = parser.getBuilder().getDenseI64ArrayAttr(sizes);
+  return success();
+}
+
+static void printExtents(OpAsmPrinter &printer, Operation *, ArrayRef<int64_t> extents) {
+  printer.printDimensionList(extents);
+}
+
 #include "NPUOpsDialect.cpp.inc"
 #define GET_OP_CLASSES
 #include "NPUOps.cpp.inc"
@@ -99,21 +111,41 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbolTable) {
   return success(verify_launch_target(wrap(getOperation()), wrap(kernel)));
 }
 
-void LaunchOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  for (OpOperand &operand : getOperation()->getOpOperands()) {
+LogicalResult StagesOp::verifyRegions() { return success(verify_stages(wrap(getOperation()))); }
+
+static void addEffects(DestinationStyleOpInterface op,
+                       SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpOperand &operand : op->getOpOperands()) {
     if (!isa<MemRefType>(operand.get().getType()))
       continue;
     effects.emplace_back(MemoryEffects::Read::get(), &operand);
-    if (isDpsInit(&operand))
+    if (op.isDpsInit(&operand))
       effects.emplace_back(MemoryEffects::Write::get(), &operand);
   }
 }
 
-LogicalResult LaunchOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
-  for (Value output : getOutputs())
+void LaunchOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addEffects(*this, effects);
+}
+
+void StagesOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addEffects(*this, effects);
+}
+
+static LogicalResult reifyDestinations(DestinationStyleOpInterface op, OpBuilder &builder,
+                                       ReifiedRankedShapedTypeDims &shapes) {
+  for (Value output : op.getDpsInits())
     if (isa<TensorType>(output.getType()))
-      shapes.push_back(tensor::getMixedSizes(builder, getLoc(), output));
+      shapes.push_back(tensor::getMixedSizes(builder, op.getLoc(), output));
   return success();
+}
+
+LogicalResult LaunchOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+  return reifyDestinations(*this, builder, shapes);
+}
+
+LogicalResult StagesOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+  return reifyDestinations(*this, builder, shapes);
 }
 
 LogicalResult AllocOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {

@@ -81,6 +81,22 @@ bool glue_is_parallel_linalg(MlirOperation op) {
   return named && named.isAllParallelLoops();
 }
 
+unsigned glue_reduced_axes(MlirOperation op) {
+  if (!isa<linalg::GenericOp, linalg::ReduceOp>(unwrap(op)))
+    return 0;
+  SmallVector<unsigned> axes;
+  auto structured = cast<linalg::LinalgOp>(unwrap(op));
+  structured.getReductionDims(axes);
+  unsigned mask = 0;
+  for (unsigned axis : axes)
+    mask |= axis < 32 ? 1U << axis : 0;
+  auto hasEveryAxis = [](AffineMap map) {
+    return map.isProjectedPermutation(/*allowZeroInResults=*/true) &&
+           getUnusedDimsBitVector({map}).none();
+  };
+  return llvm::any_of(structured.getIndexingMapsArray(), hasEveryAxis) ? mask : 0;
+}
+
 MlirAttribute glue_parallel_iterators(MlirContext context, int count) {
   Attribute parallel =
       linalg::IteratorTypeAttr::get(unwrap(context), utils::IteratorType::parallel);

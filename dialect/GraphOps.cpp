@@ -1,4 +1,5 @@
-// Registers one op for each row of lib/ops/graph_ops.def. They differ only in their names:
+// Registers one op for each row of lib/ops/graph_ops.def and reduction_ops.def. They differ only
+// in their names:
 //
 //   %y = npu.add %a, %b : (tensor<4xf32>, f64) -> tensor<4xf32>
 #include "Dialect.h"
@@ -51,6 +52,8 @@ struct NamedModel : RegisteredOperationName::Model<GraphOp> {
 constexpr StringLiteral NAMES[] = {
 #define GRAPH_OP(name, ...) "npu." #name,
 #include "ops/graph_ops.def"
+#define REDUCTION_OP(name, ...) "npu." #name,
+#include "ops/reduction_ops.def"
 };
 
 } // namespace

@@ -78,3 +78,44 @@ class NPU_CopyOp<string mnemonic> : NPU_Op<mnemonic, [Pure, AllTypesMatch<["sour
 
 def NPU_ToHostOp : NPU_CopyOp<"to_host"> { let summary = "Copies a tensor to the host"; }
 def NPU_ToDeviceOp : NPU_CopyOp<"to_device"> { let summary = "Copies a tensor to the device"; }
+
+def NPU_StagesOp : NPU_Op<"stages", [
+    AttrSizedOperandSegments, DestinationStyleOpInterface, Reifies, RecursiveMemoryEffects,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "A loop whose body may reduce along some axes, and go on with the results";
+  let arguments = (ins Variadic<AnyTypeOf<[AnyRankedTensor, AnyMemRef]>>:$inputs,
+                       Variadic<AnyTypeOf<[AnyRankedTensor, AnyMemRef]>>:$outputs,
+                       DenseI64ArrayAttr:$extents, DenseI64ArrayAttr:$reduced,
+                       AffineMapArrayAttr:$indexing_maps);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    custom<Extents>($extents) `reduced` $reduced `maps` $indexing_maps attr-dict
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)? `outs` `(` $outputs `:` type($outputs) `)`
+    $body (`->` type($results)^)?
+  }];
+  let extraClassDeclaration = [{
+    MutableOperandRange getDpsInitsMutable() { return getOutputsMutable(); }
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def NPU_ReduceOp : NPU_Op<"reduce", [Pure, HasParent<"StagesOp">, SameOperandsAndResultType]> {
+  let summary = "Combines a value over the reduced axes";
+  let arguments = (ins StrAttr:$combiner, AnyTypeOf<[AnySignlessInteger, F32, F64]>:$value);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$combiner $value attr-dict `:` type($value)";
+}
+
+def NPU_IndexOp : NPU_Op<"index", [Pure, HasParent<"StagesOp">]> {
+  let summary = "The position along one axis";
+  let arguments = (ins I64Attr:$dim);
+  let results = (outs Index:$result);
+  let assemblyFormat = "$dim attr-dict";
+}
+
+def NPU_YieldOp : NPU_Op<"yield", [Pure, Terminator, HasParent<"StagesOp">]> {
+  let summary = "Gives a value for each output";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}

@@ -37,7 +37,7 @@ static Mix operand_mix(const Placement *placement, MlirOperation op) {
   int destinations = glue_first_destination(op);
   for (int i = operand_count(op); i-- > 0;) {
     MlirValue value = operand(op, i);
-    if (destinations >= 0 && i >= destinations && is_tensor(value) && op_in(op, "linalg."))
+    if (destinations >= 0 && i >= destinations && is_tensor(value) && is_structured(op))
       continue;
     if (!is_on_host(placement, value))
       mix.device = i;

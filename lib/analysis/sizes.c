@@ -87,6 +87,13 @@ static Size step(Size at) {
   const GraphOp *row = graph_op_of(op);
   if (row && row->promotion == PROMOTE_FACTORY)
     return size_operand(op, required_operands(row), at.dim);
+  if (row && row->form == ALONG_ROWS)
+    return place(operand(op, 0), at.dim);
+  if (row && row->form == REDUCES) {
+    int dim =
+        reduced_source_dim(listed_axes(op, "axes"), rank_of(operand(op, 0)), at.value, at.dim);
+    return dim < 0 ? static_size(1) : place(operand(op, 0), dim);
+  }
   if (row || ((op_in(op, "arith.") || op_in(op, "math.")) && operand_count(op)))
     return broadcast_source(op, at);
   bool keeps_shape = is_alias(op) || op_is(op, "bufferization.to_tensor") ||

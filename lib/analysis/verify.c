@@ -1,5 +1,7 @@
 #include "analysis/verify.h"
 
+#include "mlir-c/AffineExpr.h"
+#include "ops/body.h"
 #include "ops/graph_ops.h"
 #include "target/target.h"
 
@@ -67,6 +69,59 @@ static bool verify_broadcast(MlirOperation op) {
   return true;
 }
 
+static bool verify_axes(MlirOperation op, const char *name, int rank) {
+  MlirAttribute list = attribute(op, name);
+  bool ok = list.ptr && mlirAttributeIsADenseI64Array(list);
+  for (int64_t i = 0, last = -1; ok && i < mlirDenseArrayGetNumElements(list); i++) {
+    int64_t axis = mlirDenseI64ArrayGetElement(list, i);
+    ok = axis > last && axis < rank;
+    last = axis;
+  }
+  return ok ||
+         FAIL(op, "needs `%s`: an array<i64> of rising numbers from 0 and below %d", name, rank);
+}
+
+static bool may_be_equal(int64_t a, int64_t b) { return a == b || a == DYNAMIC || b == DYNAMIC; }
+
+static bool may_have_same_shape(MlirValue a, MlirValue b) {
+  bool equal = rank_of(a) == rank_of(b);
+  for (int dim = 0; equal && dim < rank_of(a); dim++)
+    equal = may_be_equal(dim_of(a, dim), dim_of(b, dim));
+  return equal;
+}
+
+static bool verify_reduced_shape(MlirOperation op, unsigned axes) {
+  MlirValue source = operand(op, 0), reduced = result(op, 0);
+  int rank = rank_of(source);
+  bool fits = rank_of(reduced) == rank || rank_of(reduced) == rank - __builtin_popcount(axes);
+  for (int dim = 0; fits && dim < rank_of(reduced); dim++) {
+    int from = reduced_source_dim(axes, rank, reduced, dim);
+    fits = may_be_equal(dim_of(reduced, dim), from < 0 ? 1 : dim_of(source, from));
+  }
+  return fits ||
+         FAIL(op, "must give its operand's shape, without its `axes` or with size 1 in them");
+}
+
+static bool verify_reduction(MlirOperation op, const GraphOp *row) {
+  MlirValue source = operand(op, 0);
+  if (!is_shaped(source))
+    return FAIL(op, "operand 0 must be a tensor");
+  for (int i = 1; i < operand_count(op); i++)
+    if (operand_role(row, i) == 'p' ? is_shaped(operand(op, i))
+                                    : !may_have_same_shape(source, operand(op, i)))
+      return FAIL(op, "operand %d must be %s", i,
+                  operand_role(row, i) == 'p' ? "a scalar" : "a tensor of the shape of operand 0");
+  if (!verify_axes(op, "axes", rank_of(source)))
+    return false;
+  unsigned axes = listed_axes(op, "axes"), inner = axes & (axes - 1);
+  for (int dim = 0; row->promotion == PROMOTE_POSITION && dim < rank_of(source); dim++)
+    if (inner & 1U << dim && dim_of(source, dim) == DYNAMIC)
+      return FAIL(op, "counts positions, so only the first of its `axes` may be a `?` dimension");
+  if (row->form == REDUCES)
+    return verify_reduced_shape(op, axes);
+  return may_have_same_shape(source, result(op, 0)) || FAIL(op, "must give its operand's shape");
+}
+
 bool verify_graph_op(MlirOperation op) {
   const GraphOp *row = graph_op_of(op);
   int count = operand_count(op);
@@ -84,6 +139,8 @@ bool verify_graph_op(MlirOperation op) {
                   "i8 to i64, ui8 to ui64, f16, bf16, f32 or f64",
                   NPU_MAX_RANK);
   }
+  if (row->form != POINTWISE)
+    return verify_reduction(op, row);
   return row->promotion == PROMOTE_FACTORY ? verify_factory(op, row) : verify_broadcast(op);
 }
 
@@ -111,6 +168,65 @@ bool verify_launch(MlirOperation op) {
     results++;
   }
   return results == result_count(op) || FAIL(op, "has more results than tensor destinations");
+}
+
+static bool verify_stages_operand(MlirOperation op, int i, MlirAttribute extents) {
+  MlirValue value = operand(op, i);
+  MlirAffineMap map =
+      mlirAffineMapAttrGetValue(mlirArrayAttrGetElement(attribute(op, "indexing_maps"), i));
+  if (mlirAffineMapGetNumDims(map) != mlirDenseArrayGetNumElements(extents) ||
+      mlirAffineMapGetNumSymbols(map) || mlirAffineMapGetNumResults(map) != rank_of(value))
+    return FAIL(op, "map %d must lead from the axes to the dimensions of operand %d", i, i);
+  for (int dim = 0; dim < rank_of(value); dim++) {
+    MlirAffineExpr index = mlirAffineMapGetResult(map, dim);
+    if (mlirAffineExprIsADim(index) &&
+        !may_be_equal(dim_of(value, dim),
+                      mlirDenseI64ArrayGetElement(extents, mlirAffineDimExprGetPosition(index))))
+      return FAIL(op, "dimension %d of operand %d differs from the extent of its axis", dim, i);
+  }
+  if (is_tensor(value) != (result_count(op) > 0))
+    return FAIL(op, "takes tensors and gives results, or takes memrefs and gives none");
+  return mlirTypeEqual(glue_element_type(mlirValueGetType(value)),
+                       mlirValueGetType(mlirBlockGetArgument(first_block(op), i))) ||
+         FAIL(op, "argument %d of its body must be an element of operand %d", i, i);
+}
+
+static bool verify_stages_body(MlirOperation op, int rank) {
+  FOR_OPS (inner, first_block(op)) {
+    if (op_is(inner, "npu.index") && (uint64_t)integer_attribute(inner, "dim") >= (uint64_t)rank)
+      return FAIL(inner, "must name one of the %d axes", rank);
+    if (!op_is(inner, "npu.reduce"))
+      continue;
+    Opcode combiner = opcode_named(mlirStringAttrGetValue(attribute(inner, "combiner")));
+    if (!is_combiner(combiner) || combines_floats(combiner) != is_float(type_of(result(inner, 0))))
+      return FAIL(inner, "needs an arith op on its type that adds, multiplies, takes a minimum or "
+                         "maximum, or is and, or or xor");
+  }
+  MlirOperation yield = mlirBlockGetTerminator(first_block(op));
+  int first = glue_first_destination(op);
+  bool fits = op_is(yield, "npu.yield") && operand_count(yield) == operand_count(op) - first;
+  for (int i = 0; fits && i < operand_count(yield); i++)
+    fits = mlirTypeEqual(mlirValueGetType(operand(yield, i)),
+                         glue_element_type(mlirValueGetType(operand(op, first + i))));
+  return fits || FAIL(op, "must end with an npu.yield of an element for each output");
+}
+
+bool verify_stages(MlirOperation op) {
+  MlirAttribute extents = attribute(op, "extents");
+  int rank = (int)mlirDenseArrayGetNumElements(extents), count = operand_count(op);
+  if (rank > NPU_MAX_RANK)
+    return FAIL(op, "has more than %d axes", NPU_MAX_RANK);
+  for (int axis = 0; axis < rank; axis++)
+    if (mlirDenseI64ArrayGetElement(extents, axis) < 0 &&
+        mlirDenseI64ArrayGetElement(extents, axis) != DYNAMIC)
+      return FAIL(op, "has a negative extent");
+  if (mlirArrayAttrGetNumElements(attribute(op, "indexing_maps")) != count ||
+      mlirBlockGetNumArguments(first_block(op)) != count)
+    return FAIL(op, "needs a map, and an argument of its body, for each of its %d operands", count);
+  for (int i = 0; i < count; i++)
+    if (!verify_stages_operand(op, i, extents))
+      return false;
+  return verify_axes(op, "reduced", rank) && verify_stages_body(op, rank);
 }
 
 static bool can_pass(MlirValue value, MlirValue parameter) {

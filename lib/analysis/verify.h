@@ -10,6 +10,7 @@ extern "C" {
 
 bool verify_graph_op(MlirOperation op);
 bool verify_alloc(MlirOperation op);
+bool verify_stages(MlirOperation op);
 bool verify_kernel(MlirOperation op);
 bool verify_launch(MlirOperation op);
 // `kernel` is the op that the launch names, or null.

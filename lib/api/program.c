@@ -148,7 +148,7 @@ NpuStatistics npuStatistics(void) {
 
 bool npuGraphOp(int index, NpuGraphOp *op) {
   static const char *const promotions[] = {"same", "float", "bool", "declared", "factory"};
-  if (index < 0 || index >= GRAPH_OP_COUNT)
+  if (index < 0 || index >= POINTWISE_OP_COUNT)
     return false;
   const GraphOp *row = &GRAPH_OPS[index];
   *op =

@@ -35,6 +35,9 @@ bool device_module_read(Sizes *sizes, MlirOperation module, DeviceModule *device
                            .blocks = integer_attribute(*op, "blocks")};
     if (!kernel.loop)
       return false;
+    if (kernel.loop->reduced)
+      return fail(location_of(*op),
+                  "the Triton and Ascend back ends do not take kernels that reduce");
     // Kernels of nested modules may share a symbol.
     bool is_nested = mlirOperationGetParentOperation(*op).ptr != module.ptr;
     kernel.name =

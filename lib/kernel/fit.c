@@ -6,7 +6,8 @@
 enum { BUFFERS = 2 };
 
 static bool lacks_op(const Target *target, const Body *body, const Node *node) {
-  TypeSet lacks = target->lacks[node->op];
+  TypeSet lacks =
+      target->lacks[node->op] | (node->op == OP_REDUCE ? target->lacks[node->detail] : 0);
   return type_in(lacks, node_operand_type(body, node)) ||
          (SCALAR_OPS[node->op].kind == KIND_CAST && type_in(lacks, node->type));
 }

@@ -1,6 +1,7 @@
 #include "kernel/inline.h"
 
 #include "analysis/views.h"
+#include "kernel/stages.h"
 
 const Access *output_for(const Loop *loop, MlirValue value) {
   FOR_EACH (output, loop->outputs)
@@ -167,8 +168,9 @@ static Loop *try_inline(Path *path, const Loop *producer) {
     }
     replaced[i] = loop_absorb(joined, producer, path->indices, NULL)[output->node];
   }
-  return loop_compact(
+  joined = loop_compact(
       loop_copy_into(joined, consumer, index_map_identity(arena, consumer->rank), replaced));
+  return has_extents(joined) ? joined : NULL;
 }
 
 static int widest_output(const Loop *loop) {
@@ -179,6 +181,7 @@ static int widest_output(const Loop *loop) {
 }
 
 Loop *loop_inline(Sizes *sizes, const Loop *consumer, const Loop *producer) {
+  INVARIANT(!producer->reduced, "only pointwise work is computed again");
   for (;;) {
     Path path = {.sizes = sizes, .consumer = consumer, .split_counter = -1};
     Loop *joined = try_inline(&path, producer);
@@ -186,5 +189,32 @@ Loop *loop_inline(Sizes *sizes, const Loop *consumer, const Loop *producer) {
         consumer->rank + widest_output(consumer) >= NPU_MAX_RANK)
       return joined;
     consumer = loop_split_counter(consumer, path.split_counter, path.split_inner);
+  }
+}
+
+bool indices_in_source(Sizes *sizes, const Loop *space, MlirValue view, IndexMap *indices) {
+  Path path = {.sizes = sizes, .consumer = space, .indices = *indices};
+  bool is_linear = follow_views(&path, view);
+  *indices = path.indices;
+  return is_linear;
+}
+
+bool align_with_source(Sizes *sizes, const Loop *reader, const Access *input, const Loop *source,
+                       const Access *held, Alignment *alignment) {
+  Arena *arena = sizes->arena;
+  const Loop *space = loop_new(arena, reader, reader->rank, reader->sizes);
+  IndexMap counters = index_map_identity(arena, reader->rank);
+  for (;;) {
+    Path path = {sizes, space, index_map_compose(arena, input->map, counters), -1};
+    if ((same(input->value, held->value) || follow_views(&path, input->value)) &&
+        follow_output(&path, source, held)) {
+      *alignment = (Alignment){space, counters, path.indices};
+      return true;
+    }
+    if (path.split_counter < 0 || space->rank == NPU_MAX_RANK)
+      return false;
+    counters = index_map_compose(
+        arena, counters, index_map_split(arena, space->rank, path.split_counter, path.split_inner));
+    space = loop_split_counter(space, path.split_counter, path.split_inner);
   }
 }

@@ -19,7 +19,7 @@ Loop *kernel_read(Sizes *sizes, MlirOperation kernel) {
       count++;
     }
   Loop *loop =
-      count == 1 && is_pointwise(only) && !result_count(only) ? loop_read(&reader, only) : NULL;
+      count == 1 && is_loop_op(only) && !result_count(only) ? loop_read(&reader, only) : NULL;
   if (loop && uses_only_arguments(&loop->inputs) && uses_only_arguments(&loop->outputs))
     return loop;
   fail(location_of(kernel), "the kernel's body %s",

@@ -1,9 +1,11 @@
-// Reads a linalg op whose axes are all parallel, through its indexing maps and its region.
+// Reads a linalg op or an npu.stages, through its indexing maps and its region.
 #include "kernel/loop_read.h"
 
 #include "analysis/views.h"
+#include "kernel/stages.h"
 #include "mlir-c/AffineExpr.h"
 #include "mlir-c/Dialect/Linalg.h"
+#include "ops/graph_ops.h"
 
 typedef struct {
   LoopReader *reader;
@@ -11,6 +13,7 @@ typedef struct {
   IndexMap counters;
   Access *operands;
   MlirBlock block;
+  bool accumulates; // It is a linalg reduction.
   // Bodies are mostly tiny, so the first values skip the map.
   int recent_count;
   struct {
@@ -78,8 +81,12 @@ static void order_axes(Arena *arena, IndexMap *maps, int count, IndexMap first, 
 
 // Prefers a static size, then that of an output, which comes last.
 static bool find_sizes(Sizes *analysis, MlirOperation op, const IndexMap *maps, Size *sizes) {
-  unsigned found = 0;
   unsigned is_static = 0, all = (1U << maps[0].axes) - 1;
+  for (int axis = 0; op_is(op, "npu.stages") && axis < maps[0].axes; axis++) {
+    sizes[axis] = static_size(mlirDenseI64ArrayGetElement(attribute(op, "extents"), axis));
+    is_static |= sizes[axis].constant != DYNAMIC ? 1U << axis : 0;
+  }
+  unsigned found = is_static;
   for (int i = operand_count(op); i-- > 0 && is_static != all;)
     for (int dim = 0; dim < maps[i].rows; dim++) {
       int counter = row_counter(maps[i], dim);
@@ -102,7 +109,9 @@ static bool writes_each_element_once(const Loop *loop, const Access *output) {
       return false;
     seen |= counter >= 0 ? 1U << counter : 0;
   }
-  return seen == (1U << loop->rank) - 1 && is_projection(loop, output);
+  bool has_every_axis =
+      seen == every_axis(loop) && (!loop->reduced || op_is(loop->op, "npu.stages"));
+  return (has_every_axis || seen == parallel_axes(loop)) && is_projection(loop, output);
 }
 
 // Dropping a loop of size 1 can turn `d0 + d1` into `d0`, which would claim equal sizes.
@@ -181,7 +190,7 @@ static int read_op(RegionReader *region, MlirOperation op) {
   body->location = location_of(op);
   if (constant_bits(result(op, 0), &bits))
     return body_leaf(body, OP_CONSTANT, type_of(result(op, 0)), bits);
-  if (op_is(op, "linalg.index")) {
+  if (op_is(op, "linalg.index") || op_is(op, "npu.index")) {
     int counter = row_counter(region->counters, (int)integer_attribute(op, "dim"));
     return body_leaf(body, counter < 0 ? OP_CONSTANT : OP_INDEX, NPU_INDEX,
                      (Bits)max64(counter, 0));
@@ -203,9 +212,64 @@ static bool must_keep(MlirValue init) {
   return is_memref(init) || !op_is(mlirBlockGetParentOperation(block_of(init)), "func.func");
 }
 
+// What a linalg reduction has accumulated so far is no input, so it gets a number that none has.
+static int accumulator_node(RegionReader *region, int operand) {
+  return body_leaf(&region->loop->body, OP_INPUT, region->operands[operand].type, ~(Bits)operand);
+}
+
+static bool reads_accumulator(const Loop *loop, int root) {
+  bool *needed = NEW(loop->body.arena, bool, root + 1);
+  needed[root] = true;
+  mark_operands(&loop->body, needed, root + 1);
+  for (int n = 0; n <= root; n++)
+    if (needed[n] && node_at(&loop->body, n)->op == OP_INPUT &&
+        (int64_t)node_at(&loop->body, n)->detail < 0)
+      return true;
+  return false;
+}
+
+// Turns `accumulator + x` into `start + reduce(x)`; NO_NODE for a step of any other form.
+static int close_reduction(RegionReader *region, int operand, int step) {
+  Body *body = &region->loop->body;
+  Node node = *node_at(body, step);
+  int accumulator = accumulator_node(region, operand);
+  int value = node.operands[node.operands[0] == accumulator];
+  if (!is_combiner(node.op) ||
+      (node.operands[0] != accumulator && node.operands[1] != accumulator) ||
+      reads_accumulator(region->loop, value))
+    return NO_NODE;
+  NpuType wide = compute_type(node.type);
+  int start = read_access(region->loop, region->operands[operand]);
+  int total = body_reduce(body, node.op, body_convert(body, value, node.type, wide));
+  total = body_apply(body, node.op, body_convert(body, start, node.type, wide), total, NO_NODE);
+  return body_convert(body, total, wide, node.type);
+}
+
+static int read_yielded(RegionReader *region, MlirValue yielded, int output, int first_output) {
+  Loop *loop = region->loop;
+  int node = node_of(region, yielded);
+  if (!region->accumulates)
+    return node;
+  region->reader->obstacle = "does not combine its elements with one commutative op";
+  node = close_reduction(region, first_output + output, node);
+  // Front ends spell a maximum with its position, whether or not anything reads that.
+  bool is_unused = result_count(loop->op) && !mlirValueGetFirstUse(result(loop->op, output)).ptr;
+  return node == NO_NODE && is_unused ? body_number(&loop->body, type_of(yielded), 0) : node;
+}
+
+static bool outputs_keep_to_their_axes(const Loop *loop) {
+  Staging staging = loop_staging(loop->body.arena, loop);
+  FOR_EACH (output, loop->outputs)
+    if (is_per_row(loop, output) && staging.varies[output->node])
+      return false;
+  return true;
+}
+
 static Loop *read_region(RegionReader *region, MlirOperation op, int first_output) {
   Loop *loop = region->loop;
   MlirOperation yield = mlirBlockGetTerminator(region->block);
+  for (int i = first_output; region->accumulates && i < operand_count(op); i++)
+    bind(region, mlirBlockGetArgument(region->block, i), accumulator_node(region, i));
   FOR_OPS (inner, region->block) {
     if (inner.ptr == yield.ptr)
       break;
@@ -219,19 +283,25 @@ static Loop *read_region(RegionReader *region, MlirOperation op, int first_outpu
   }
   for (int i = 0; i < operand_count(yield); i++) {
     Access output = region->operands[first_output + i];
-    output.node = node_of(region, operand(yield, i));
+    output.node = read_yielded(region, operand(yield, i), i, first_output);
+    if (output.node == NO_NODE)
+      return NULL;
     output.init = must_keep(output.value) ? output.value : NO_VALUE;
     if (result_count(op))
       output.value = result(op, i);
     PUSH(loop->body.arena, loop->outputs, output);
   }
-  return loop;
+  region->reader->obstacle = "yields a value that varies along a row for an output that does not";
+  return !op_is(op, "npu.stages") || outputs_keep_to_their_axes(loop) ? loop : NULL;
 }
 
 Loop *linalg_read(LoopReader *reader, MlirOperation op) {
   Arena *arena = reader->sizes->arena;
   int count = operand_count(op), first_output = glue_first_destination(op);
-  MlirAttribute written = mlirLinalgGetIndexingMapsAttribute(op);
+  bool is_staged = op_is(op, "npu.stages");
+  unsigned reduced = is_staged ? listed_axes(op, "reduced") : glue_reduced_axes(op);
+  MlirAttribute written =
+      is_staged ? attribute(op, "indexing_maps") : mlirLinalgGetIndexingMapsAttribute(op);
   IndexMap *maps = NEW(arena, IndexMap, count), order, counters;
   Size sizes[NPU_MAX_RANK];
   reader->obstacle = "has an indexing map that kernels do not take";
@@ -240,17 +310,22 @@ Loop *linalg_read(LoopReader *reader, MlirOperation op) {
   for (int i = 0; i < count; i++)
     if (!read_map(reader, mlirArrayAttrGetElement(written, i), &maps[i]))
       return NULL;
-  order_axes(arena, maps, count, maps[first_output], &order);
+  if (reduced || is_staged)
+    order = index_map_identity(arena, maps[0].axes);
+  else
+    order_axes(arena, maps, count, maps[first_output], &order);
   if (!find_sizes(reader->sizes, op, maps, sizes))
     return NULL;
 
   Loop *loop = loop_begin(reader, op, order.axes, sizes, &counters);
   loop->is_stale = false;
+  loop->reduced = axes_through(counters, reduced);
   RegionReader region = {.reader = reader,
                          .loop = loop,
                          .counters = index_map_compose(arena, order, counters),
                          .operands = NEW(arena, Access, count),
-                         .block = first_block(op)};
+                         .block = first_block(op),
+                         .accumulates = reduced && !is_staged};
   for (int i = 0; i < count; i++) {
     MlirValue value = operand(op, i);
     Access *access = &region.operands[i];

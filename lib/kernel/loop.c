@@ -1,5 +1,7 @@
 #include "kernel/loop.h"
 
+#include "kernel/stages.h"
+
 IndexMap index_map_new(Arena *arena, int rows, int axes) {
   return (IndexMap){rows, axes, NEW(arena, int64_t, rows *(axes + 1))};
 }
@@ -9,6 +11,14 @@ IndexMap index_map_identity(Arena *arena, int axes) {
   for (int i = 0; i < axes; i++)
     map_row(map, i)[1 + i] = 1;
   return map;
+}
+
+IndexMap index_map_split(Arena *arena, int axes, int axis, int64_t inner) {
+  IndexMap counters = index_map_new(arena, axes, axes + 1);
+  for (int i = 0; i < axes; i++)
+    map_row(counters, i)[1 + i + (i >= axis)] = 1;
+  map_row(counters, axis)[1 + axis] = inner;
+  return counters;
 }
 
 IndexMap index_map_compose(Arena *arena, IndexMap outer, IndexMap inner) {
@@ -47,6 +57,14 @@ int row_terms(IndexMap map, int row, int axes[NPU_MAX_RANK]) {
   return count;
 }
 
+unsigned axes_through(IndexMap map, unsigned rows) {
+  unsigned axes = 0;
+  for (int row = 0; row < map.rows; row++)
+    for (int axis = 0; rows & 1U << row && axis < map.axes; axis++)
+      axes |= map_row(map, row)[1 + axis] ? 1U << axis : 0;
+  return axes;
+}
+
 int row_counter(IndexMap map, int row) {
   const int64_t *entries = map_row(map, row);
   int found = -1;
@@ -68,6 +86,7 @@ Loop *loop_new(Arena *arena, const Loop *like, int rank, const Size *sizes) {
                  .is_kernel = like->is_kernel,
                  .is_stale = true,
                  .rank = rank,
+                 .reduced = like->reduced,
                  .sizes = arena_copy(arena, sizes, sizeof(Size) * (size_t)rank),
                  .body = {.arena = arena, .location = like->location}};
   return loop;
@@ -102,6 +121,20 @@ static int import_index(Body *body, const int64_t *row, int axes) {
   return sum == NO_NODE ? body_leaf(body, OP_CONSTANT, NPU_INDEX, 0) : sum;
 }
 
+// A row of one element needs no reduction, and neither does the length of a static row.
+static int import_reduction(Loop *loop, Node node, int value) {
+  Body *body = &loop->body;
+  if (!loop->reduced && node.detail == OP_ADDF) // A sum is never -0.
+    return body_apply(body, OP_ADDF, body_number(body, node.type, 0), value, NO_NODE);
+  if (!loop->reduced)
+    return value;
+  node.operands[0] = value;
+  int64_t length = loop_row_elements(loop);
+  return counts_steps(body, &node) && length != DYNAMIC
+             ? body_leaf(body, OP_CONSTANT, node.type, bits_of_integer(node.type, length))
+             : body_add(body, node);
+}
+
 int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const int *renumbered) {
   Node copy = *node_at(&from->body, node);
   into->body.location = copy.location;
@@ -112,6 +145,8 @@ int loop_import(Loop *into, const Loop *from, int node, IndexMap counters, const
     input.map = index_map_compose(into->body.arena, input.map, counters);
     return loop_read_input(into, input);
   }
+  if (copy.op == OP_REDUCE)
+    return import_reduction(into, copy, renumbered[copy.operands[0]]);
   if (copy.op == OP_SUBSCRIPT || copy.op == OP_GATHER)
     copy.detail = (Bits)loop_add_input(into, from->inputs.items[copy.detail]);
   return body_import(&into->body, copy, renumbered);
@@ -155,8 +190,10 @@ Loop *loop_copy_into(Loop *into, const Loop *from, IndexMap counters, const int 
 
 Loop *loop_clone(const Loop *loop) {
   Arena *arena = loop->body.arena;
-  return loop_copy_into(loop_new(arena, loop, loop->rank, loop->sizes), loop,
-                        index_map_identity(arena, loop->rank), NULL);
+  Loop *copy = loop_copy_into(loop_new(arena, loop, loop->rank, loop->sizes), loop,
+                              index_map_identity(arena, loop->rank), NULL);
+  keep_extents(copy, loop);
+  return copy;
 }
 
 static bool has_unused_nodes(const Loop *loop) {
@@ -177,26 +214,27 @@ Loop *loop_compact(const Loop *loop) {
 
 Loop *loop_split_counter(const Loop *loop, int counter, int64_t inner) {
   Size sizes[NPU_MAX_RANK];
-  IndexMap counters = index_map_new(loop->body.arena, loop->rank, loop->rank + 1);
-  for (int i = 0; i < loop->rank; i++) {
+  IndexMap counters = index_map_split(loop->body.arena, loop->rank, counter, inner);
+  for (int i = 0; i < loop->rank; i++)
     sizes[i + (i > counter)] = loop->sizes[i];
-    map_row(counters, i)[1 + i + (i >= counter)] = 1;
-  }
   sizes[counter].constant /= inner;
   sizes[counter + 1] = static_size(inner);
-  map_row(counters, counter)[1 + counter] = inner;
-  return loop_copy_into(loop_new(loop->body.arena, loop, loop->rank + 1, sizes), loop, counters,
-                        NULL);
+  Loop *split = loop_new(loop->body.arena, loop, loop->rank + 1, sizes);
+  split->reduced = axes_through(counters, loop->reduced);
+  return loop_copy_into(split, loop, counters, NULL);
 }
 
-int64_t loop_elements(const Loop *loop) {
+static int64_t steps_along(const Loop *loop, unsigned axes) {
   int64_t count = 1;
   for (int i = 0; i < loop->rank; i++)
-    if (loop->sizes[i].constant == DYNAMIC ||
-        __builtin_mul_overflow(count, loop->sizes[i].constant, &count))
+    if (axes & 1U << i && (loop->sizes[i].constant == DYNAMIC ||
+                           __builtin_mul_overflow(count, loop->sizes[i].constant, &count)))
       return DYNAMIC;
   return count;
 }
+
+int64_t loop_elements(const Loop *loop) { return steps_along(loop, every_axis(loop)); }
+int64_t loop_row_elements(const Loop *loop) { return steps_along(loop, loop->reduced); }
 
 int loop_cost(const Loop *loop) {
   int cost = 0;
@@ -259,7 +297,9 @@ static void append_access(Text *text, const Access *access, bool shapes) {
 void loop_fingerprint(const Loop *loop, bool shapes, Text *text) {
   append_word(text, loop->inputs.count);
   append_word(text, loop->outputs.count);
-  append_word(text, shapes ? loop->rank : 0);
+  append_word(text, shapes ? (int64_t)loop->reduced << 8 | loop->rank : 0);
+  for (int axis = 0; shapes && loop->reduced && axis < loop->rank; axis++)
+    append_word(text, loop->sizes[axis].constant);
   FOR_EACH (input, loop->inputs)
     append_access(text, input, shapes);
   FOR_EACH (output, loop->outputs) {

@@ -1,5 +1,6 @@
-// A pointwise op in the one form that every pass and back end works on: a box of parallel axes,
-// operands indexed by linear functions of those axes, and a scalar body.
+// Work on tensors in the one form that every pass and back end takes: a box of axes, operands
+// indexed by linear functions of those axes, and a scalar body. With no reduced axis, it is
+// pointwise; stages.h has what the others need.
 #ifndef NPU_KERNEL_LOOP_H
 #define NPU_KERNEL_LOOP_H
 
@@ -17,11 +18,15 @@ static inline int64_t *map_row(IndexMap map, int row) {
 }
 IndexMap index_map_new(Arena *arena, int rows, int axes);
 IndexMap index_map_identity(Arena *arena, int axes);
+// The counters of `axes` axes, once one has been split in two, the second of `inner` steps.
+IndexMap index_map_split(Arena *arena, int axes, int axis, int64_t inner);
 // The indices of `outer`, whose own counters are given by `inner`.
 IndexMap index_map_compose(Arena *arena, IndexMap outer, IndexMap inner);
 bool index_map_equal(IndexMap a, IndexMap b);
 // The axis that a row is exactly the counter of, or -1.
 int row_counter(IndexMap map, int row);
+// The axes that some rows of a map depend on; both are a bit for each.
+unsigned axes_through(IndexMap map, unsigned rows);
 // Lists the axes that a row depends on, largest scale first, and returns their number.
 int row_terms(IndexMap map, int row, int axes[NPU_MAX_RANK]);
 
@@ -48,9 +53,17 @@ typedef struct {
   TypeSet named_types; // All that `op` mentions, folded away or not.
   int rank;            // No axis has the static size 1.
   Size *sizes;
+  // A bit for each axis that OP_REDUCE combines along. An output has every axis, or all but these.
+  unsigned reduced;
   Accesses inputs, outputs;
   Body body;
 } Loop;
+
+static inline bool is_reduced(const Loop *loop, int axis) {
+  return (loop->reduced >> axis & 1) != 0;
+}
+static inline unsigned every_axis(const Loop *loop) { return (1U << loop->rank) - 1; }
+static inline unsigned parallel_axes(const Loop *loop) { return every_axis(loop) & ~loop->reduced; }
 
 // Counts the inputs, and then the outputs.
 static inline const Access *loop_operand(const Loop *loop, int i) {
@@ -58,7 +71,7 @@ static inline const Access *loop_operand(const Loop *loop, int i) {
                                 : &loop->outputs.items[i - loop->inputs.count];
 }
 
-// An empty loop with the origin and placement of `like`.
+// An empty loop with the origin, placement and reduced axes of `like`.
 Loop *loop_new(Arena *arena, const Loop *like, int rank, const Size *sizes);
 // Returns the node that reads the input.
 int loop_read_input(Loop *loop, Access input);
@@ -80,8 +93,9 @@ Loop *loop_compact(const Loop *loop);
 // Splits an axis in two, the second of `inner` steps.
 Loop *loop_split_counter(const Loop *loop, int counter, int64_t inner);
 
-// The number of steps, or DYNAMIC.
+// The number of steps, in all or along the reduced axes; or DYNAMIC.
 int64_t loop_elements(const Loop *loop);
+int64_t loop_row_elements(const Loop *loop);
 // Cycles for one vector of steps.
 int loop_cost(const Loop *loop);
 bool loop_has_op(const Loop *loop, Opcode op);

@@ -9,9 +9,19 @@ static bool is_scalar_op_on_tensors(MlirOperation op) {
 }
 
 bool is_pointwise(MlirOperation op) {
-  return op_in(op, "linalg.")
-             ? glue_is_parallel_linalg(op)
-             : graph_op_of(op) || is_scalar_op_on_tensors(op) || op_is(op, "tensor.splat");
+  if (op_in(op, "linalg."))
+    return glue_is_parallel_linalg(op);
+  const GraphOp *row = graph_op_of(op);
+  return row ? row->form == POINTWISE : is_scalar_op_on_tensors(op) || op_is(op, "tensor.splat");
+}
+
+static bool has_reducing_formula(MlirOperation op) {
+  const GraphOp *row = graph_op_of(op);
+  return row ? row->form != POINTWISE : op_is(op, "linalg.softmax");
+}
+
+bool is_loop_op(MlirOperation op) {
+  return is_pointwise(op) || has_reducing_formula(op) || op_is(op, "npu.stages");
 }
 
 // Upstream ops that a body holds as simpler ones.
@@ -62,6 +72,9 @@ int body_read_op(Body *body, MlirOperation op, const int operands[3]) {
   Opcode code = opcode_named(glue_op_name(op));
   if (code == NO_OPCODE)
     return read_expanded_op(body, op, operands);
+  if (code == OP_REDUCE)
+    return body_reduce(body, opcode_named(mlirStringAttrGetValue(attribute(op, "combiner"))),
+                       operands[0]);
   OpKind kind = SCALAR_OPS[code].kind;
   if (kind == KIND_LEAF || (code == OP_TRUNCF && attribute(op, "roundingmode").ptr))
     return NO_NODE;
@@ -119,8 +132,8 @@ int read_access(Loop *loop, Access access) {
                                             : loop_read_input(loop, access);
 }
 
-static Access broadcast_access(LoopReader *reader, Loop *loop, MlirValue value, const Size *sizes,
-                               IndexMap counters) {
+Access broadcast_access(LoopReader *reader, Loop *loop, MlirValue value, const Size *sizes,
+                        IndexMap counters) {
   if (!is_shaped(value))
     return scalar_access(value);
   IndexMap map = index_map_new(reader->sizes->arena, rank_of(value), counters.rows);
@@ -157,6 +170,14 @@ static Loop *read_broadcasting_op(LoopReader *reader, MlirOperation op) {
   return access.node == NO_NODE ? NULL : loop;
 }
 
+// Importing a reduction is what folds it.
+static Loop *with_reductions_folded(const Loop *loop) {
+  Loop *copy = loop_clone(loop);
+  copy->is_stale = loop->is_stale || !loop->reduced;
+  copy->named_types = loop->named_types;
+  return copy;
+}
+
 Loop *loop_read(LoopReader *reader, MlirOperation op) {
   reader->obstacle = "has an operand of a type or rank that kernels do not take";
   for (int i = 0; i < operand_count(op); i++)
@@ -166,10 +187,12 @@ Loop *loop_read(LoopReader *reader, MlirOperation op) {
     if (!is_readable(result(op, i)))
       return NULL;
   reader->obstacle = "is not an op that kernels hold";
-  Loop *loop = op_in(op, "linalg.") ? linalg_read(reader, op) : read_broadcasting_op(reader, op);
+  Loop *loop = has_reducing_formula(op) ? reduction_read(reader, op)
+               : is_structured(op)      ? linalg_read(reader, op)
+                                        : read_broadcasting_op(reader, op);
   if (!loop)
     return NULL;
-  Loop *compact = loop_compact(loop);
+  Loop *compact = loop_compact(loop_has_op(loop, OP_REDUCE) ? with_reductions_folded(loop) : loop);
   // Otherwise the op would go on using a value that no pass knows it needs.
   compact->is_stale |= compact->inputs.count != loop->inputs.count;
   return compact;

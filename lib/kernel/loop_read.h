@@ -1,4 +1,4 @@
-// Reads pointwise ops as loops: graph ops, linalg ops, and arith or math ops on tensors.
+// Reads ops as loops: graph ops, linalg ops, npu.stages, and arith or math ops on tensors.
 #ifndef NPU_KERNEL_LOOP_READ_H
 #define NPU_KERNEL_LOOP_READ_H
 
@@ -6,6 +6,8 @@
 #include "kernel/loop.h"
 
 bool is_pointwise(MlirOperation op);
+// Pointwise or reducing, but not a matrix product or a convolution.
+bool is_loop_op(MlirOperation op);
 
 typedef struct {
   Sizes *sizes;
@@ -16,7 +18,7 @@ typedef struct {
   Map index_maps;             // By attribute.
 } LoopReader;
 
-// NULL if a pointwise op holds something that a loop cannot. Graph ops must be promoted.
+// NULL if such an op holds something that a loop cannot. Graph ops must be promoted.
 Loop *loop_read(LoopReader *reader, MlirOperation op);
 
 // Adds what one scalar op computes to a body. NO_NODE if a body cannot express the op.
@@ -30,11 +32,15 @@ Loop *loop_begin(LoopReader *reader, MlirOperation op, int count, const Size *si
 // `map` is in the op's counters, of the `sizes` given to loop_begin.
 Access element_access(LoopReader *reader, Loop *loop, MlirValue value, IndexMap map,
                       const Size *sizes, IndexMap counters);
+// The same for a tensor whose dimensions are the last counters, or for a scalar.
+Access broadcast_access(LoopReader *reader, Loop *loop, MlirValue value, const Size *sizes,
+                        IndexMap counters);
 // Reads a constant as a constant, and anything else as an input.
 int read_access(Loop *loop, Access access);
 static inline Access scalar_access(MlirValue value) {
   return (Access){.value = value, .kind = ACCESS_SCALAR, .type = type_of(value)};
 }
 Loop *linalg_read(LoopReader *reader, MlirOperation op);
+Loop *reduction_read(LoopReader *reader, MlirOperation op);
 
 #endif

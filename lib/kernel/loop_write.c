@@ -2,6 +2,7 @@
 
 #include "analysis/views.h"
 #include "mlir-c/AffineExpr.h"
+#include "ops/graph_ops.h"
 
 // An operand's dimensions after an expand_shape and then a slice.
 typedef struct {
@@ -124,7 +125,7 @@ static void add_operand(Writer *writer, const Access *access, MlirValue value, c
   MlirAffineExpr exprs[NPU_MAX_RANK];
   int rank = view->window.rank;
   // With the first output's shape, an operand shares its axes of size 1.
-  bool aligned = rank == first->window.rank &&
+  bool aligned = !writer->loop->reduced && rank == first->window.rank &&
                  memcmp(view->counters, first->counters, sizeof(int) * (size_t)rank) == 0;
   for (int i = 0; i < rank; i++) {
     int counter = view->counters[i];
@@ -183,7 +184,8 @@ static MlirBlock write_body(const Writer *writer, const int *arguments) {
                                   node->type);
     } else if (node->op == OP_INDEX) {
       values[n] = BUILD_VALUE(
-          &builder, "linalg.index", RESULT(mlirIndexTypeGet(builder.context)),
+          &builder, loop->reduced ? "npu.index" : "linalg.index",
+          RESULT(mlirIndexTypeGet(builder.context)),
           .attributes = {{"dim", i64_attribute(builder.context, writer->positions[node->detail])}});
     } else if (node->op == OP_GATHER) {
       values[n] = write_gather(&builder, loop, node, values);
@@ -194,7 +196,7 @@ static MlirBlock write_body(const Writer *writer, const int *arguments) {
   Values yielded = {0};
   FOR_EACH (output, loop->outputs)
     PUSH(arena, yielded, build_sign_cast(&builder, values[output->node], output->type));
-  BUILD(&builder, "linalg.yield", OPERAND_LIST(yielded));
+  BUILD(&builder, loop->reduced ? "npu.yield" : "linalg.yield", OPERAND_LIST(yielded));
   return block;
 }
 
@@ -207,6 +209,13 @@ static MlirAttribute placement_mark(MlirContext context, const Loop *loop) {
                                        : mlirAttributeGetNull();
 }
 
+static MlirAttribute extents_attribute(MlirContext context, const Loop *loop) {
+  int64_t extents[NPU_MAX_RANK];
+  for (int axis = 0; axis < loop->rank; axis++)
+    extents[axis] = loop->sizes[axis].constant;
+  return mlirDenseI64ArrayGet(context, loop->rank, extents);
+}
+
 static MlirOperation write_generic(Writer *writer, const int *arguments) {
   Builder *builder = writer->builder;
   int outputs = writer->loop->outputs.count, inputs = writer->operands.count - outputs, results = 0;
@@ -214,13 +223,18 @@ static MlirOperation write_generic(Writer *writer, const int *arguments) {
   for (int i = inputs; i < writer->operands.count; i++)
     if (is_tensor(writer->operands.items[i]))
       types[results++] = mlirValueGetType(writer->operands.items[i]);
+  const Loop *loop = writer->loop;
+  MlirAttribute none = mlirAttributeGetNull();
   return BUILD(
-      builder, "linalg.generic", OPERAND_LIST(writer->operands), .results = types,
-      .result_count = results, .body = write_body(writer, arguments),
+      builder, loop->reduced ? "npu.stages" : "linalg.generic", OPERAND_LIST(writer->operands),
+      .results = types, .result_count = results, .body = write_body(writer, arguments),
       .attributes = {
           {"indexing_maps",
            mlirArrayAttrGet(builder->context, writer->maps.count, writer->maps.items)},
-          {"iterator_types", glue_parallel_iterators(builder->context, writer->axis_count)},
+          {loop->reduced ? "extents" : "iterator_types",
+           loop->reduced ? extents_attribute(builder->context, loop)
+                         : glue_parallel_iterators(builder->context, writer->axis_count)},
+          {"reduced", loop->reduced ? axes_attribute(builder->context, loop->reduced) : none},
           SEGMENTS(builder, inputs, outputs),
           {"npu.device", placement_mark(builder->context, writer->loop)}});
 }
@@ -238,10 +252,12 @@ MlirValue *loop_write(Sizes *sizes, Builder *builder, const Loop *loop) {
   Writer writer = {.sizes = sizes, .builder = builder, .loop = loop};
   builder->location = loop->location;
   View first = view_of(loop, &loop->outputs.items[0], true), view;
-  writer.axis_count = first.window.rank;
-  for (int i = 0; i < first.window.rank; i++)
-    if (first.counters[i] >= 0)
-      writer.positions[first.counters[i]] = i;
+  writer.axis_count = loop->reduced ? loop->rank : first.window.rank;
+  for (int i = 0; i < writer.axis_count; i++) {
+    int axis = loop->reduced ? i : first.counters[i];
+    if (axis >= 0)
+      writer.positions[axis] = i;
+  }
 
   int *arguments = NEW(sizes->arena, int, loop->inputs.count);
   FOR_EACH (input, loop->inputs) {

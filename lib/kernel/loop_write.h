@@ -1,4 +1,4 @@
-// Writes loops as linalg.generic ops.
+// Writes loops as linalg.generic ops, or as npu.stages if they have reduced axes.
 #ifndef NPU_KERNEL_LOOP_WRITE_H
 #define NPU_KERNEL_LOOP_WRITE_H
 

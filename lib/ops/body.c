@@ -2,6 +2,8 @@
 
 #include "support/map.h"
 
+#include <math.h>
+
 enum { MOST_NODES_TO_SCAN = 12 };
 
 static bool nodes_equal(const Node *a, const Node *b) {
@@ -164,6 +166,48 @@ int body_cast(Body *body, Opcode op, int a, NpuType type) {
 int body_compare(Body *body, int predicate, int a, int b) {
   Opcode op = is_float(node_type(body, a)) ? OP_CMPF : OP_CMPI;
   return body_add(body, (Node){op, NPU_BOOL, {a, b, NO_NODE}, (Bits)predicate, body->location});
+}
+
+bool is_combiner(Opcode op) {
+  static const bool combines[NO_OPCODE + 1] = {
+      [OP_ADDF] = true,    [OP_MULF] = true,    [OP_MAXIMUMF] = true, [OP_MINIMUMF] = true,
+      [OP_MAXNUMF] = true, [OP_MINNUMF] = true, [OP_ADDI] = true,     [OP_MULI] = true,
+      [OP_ANDI] = true,    [OP_ORI] = true,     [OP_XORI] = true,     [OP_MAXSI] = true,
+      [OP_MINSI] = true,   [OP_MAXUI] = true,   [OP_MINUI] = true};
+  return combines[op];
+}
+
+Bits reduction_identity(Opcode combiner, NpuType type) {
+  Bits sign = (Bits)1 << (TYPES[type].bits - 1);
+  switch (combiner) {
+  case OP_MULF:
+    return bits_of_double(type, 1);
+  case OP_MAXIMUMF:
+    return bits_of_double(type, -INFINITY);
+  case OP_MINIMUMF:
+    return bits_of_double(type, INFINITY);
+  case OP_MAXNUMF:
+  case OP_MINNUMF:
+    return bits_of_double(type, NAN);
+  case OP_MULI:
+    return 1;
+  case OP_ANDI:
+  case OP_MINUI:
+    return sign | (sign - 1);
+  case OP_MAXSI:
+    return sign;
+  case OP_MINSI:
+    return sign - 1;
+  default:
+    return 0;
+  }
+}
+
+int body_reduce(Body *body, Opcode combiner, int a) {
+  INVARIANT(is_combiner(combiner), "a reduction's op can combine in any order");
+  NpuType type = node_type(body, a), wide = type == NPU_INDEX ? NPU_I64 : compute_type(type);
+  Node node = {OP_REDUCE, wide, {body_convert(body, a, type, wide), NO_NODE, NO_NODE}, combiner};
+  return body_convert(body, body_add(body, node), wide, type);
 }
 
 static int convert_float(Body *body, int node, NpuType from, NpuType to) {

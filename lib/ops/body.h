@@ -12,7 +12,8 @@ typedef struct {
   Opcode op;
   NpuType type; // Signless.
   int operands[3];
-  // A constant's bits, a predicate, an axis's number, or the input that is read or subscripted.
+  // A constant's bits, a predicate, an axis's number, a reduction's combiner, or the input that is
+  // read or subscripted.
   Bits detail;
   MlirLocation location;
 } Node;
@@ -33,6 +34,8 @@ int body_number(Body *body, NpuType type, double value);
 int body_apply(Body *body, Opcode op, int a, int b, int c);
 int body_cast(Body *body, Opcode op, int a, NpuType type);
 int body_compare(Body *body, int predicate, int a, int b);
+// A reduction itself is never of a half or index type: those are combined in f32 or i64.
+int body_reduce(Body *body, Opcode combiner, int a);
 // Converts as PyTorch does; `from` and `to` say whether integers are unsigned.
 int body_convert(Body *body, int node, NpuType from, NpuType to);
 // Adds a node of another body, whose nodes are `renumbered` in this one.
@@ -45,6 +48,13 @@ static inline bool is_constant(const Body *body, int node) {
 }
 // The type that a node computes on: for a comparison or cast, that of its operand.
 NpuType node_operand_type(const Body *body, const Node *node);
+
+// Whether a reduction may combine with this op: it is commutative, and associative but for
+// rounding.
+bool is_combiner(Opcode op);
+static inline bool combines_floats(Opcode combiner) { return combiner < OP_CMPF; }
+// What a reduction over no elements gives.
+Bits reduction_identity(Opcode combiner, NpuType type);
 
 // Marks all that the marked ones among the first `count` nodes depend on.
 void mark_operands(const Body *body, bool *marked, int count);

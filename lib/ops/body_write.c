@@ -21,8 +21,12 @@ MlirValue write_node(Builder *builder, const Node *node, const MlirValue *values
   return BUILD_VALUE(
       builder, SCALAR_OPS[node->op].name, .operands = operands, .operand_count = count,
       RESULT(mlir_type(builder->context, node->type)),
-      .attributes = {{"predicate", compares ? i64_attribute(builder->context, (int64_t)node->detail)
-                                            : mlirAttributeGetNull()}});
+      .attributes = {
+          {"predicate", compares ? i64_attribute(builder->context, (int64_t)node->detail)
+                                 : mlirAttributeGetNull()},
+          {"combiner", node->op == OP_REDUCE
+                           ? string_attribute(builder->context, SCALAR_OPS[node->detail].name)
+                           : mlirAttributeGetNull()}});
 }
 
 MlirValue body_write(Builder *builder, const Body *body, int node, MlirValue *values) {

@@ -83,18 +83,24 @@ static NpuType unify(Parser *parser, Item *items, int count) {
   return type;
 }
 
+// An opcode, or a predicate.
+static int choose(const Operator *op, NpuType type) {
+  int choice = op->choices[is_float(type) ? 0 : TYPES[type].is_unsigned ? 2 : 1];
+  if (type != NPU_BOOL || op->compares)
+    return choice;
+  if (choice == OP_ADDI || choice == OP_MAXUI) // Bools saturate.
+    return OP_ORI;
+  return choice == OP_MULI || choice == OP_MINUI ? OP_ANDI : choice;
+}
+
 static Item binary(Parser *parser, const Operator *op, Item left, Item right) {
   Item items[] = {left, right};
   NpuType type = unify(parser, items, 2);
-  int choice = op->choices[is_float(type) ? 0 : TYPES[type].is_unsigned ? 2 : 1];
+  int choice = choose(op, type);
   int a = items[0].term.node, b = items[1].term.node;
   if (op->compares)
     return item_of(body_compare(parser->body, choice, a, b), NPU_BOOL);
   require(parser, choice != NO_OPCODE);
-  if (type == NPU_BOOL) // Bools saturate.
-    choice = choice == OP_ADDI || choice == OP_MAXUI   ? OP_ORI
-             : choice == OP_MULI || choice == OP_MINUI ? OP_ANDI
-                                                       : choice;
   return item_of(body_apply(parser->body, (Opcode)choice, a, b, NO_NODE), type);
 }
 
@@ -122,6 +128,16 @@ static bool call_conversion(Parser *parser, MlirStringRef name, Term a, Item *it
   return type != NPU_NO_TYPE;
 }
 
+// What reduce_add() and its like combine with; NULL for any other function.
+static const Operator *reducing_operator(MlirStringRef name) {
+  static const char *const symbols[][2] = {
+      {"reduce_add", "+"}, {"reduce_mul", "*"}, {"reduce_max", "max"}, {"reduce_min", "min"}};
+  for (int i = 0; i < COUNT(symbols); i++)
+    if (ref_is(name, symbols[i][0]))
+      return operator_at(symbols[i][1]);
+  return NULL;
+}
+
 static Item call(Parser *parser, MlirStringRef name) {
   Item items[MAX_NAMES], converted;
   int count = 0;
@@ -140,6 +156,9 @@ static Item call(Parser *parser, MlirStringRef name) {
   }
   if (ref_is(name, "max") || ref_is(name, "min"))
     return binary(parser, operator_at(name.data), items[0], items[1]);
+  const Operator *combiner = reducing_operator(name);
+  if (combiner)
+    return item_of(body_reduce(body, (Opcode)choose(combiner, type), items[0].term.node), type);
   if (ref_is(name, "stored")) // Rounds to the op's own type, where that is f16 or bf16.
     return item_of(body_convert(body,
                                 body_convert(body, items[0].term.node, type, parser->stored_type),
@@ -184,6 +203,10 @@ static Item named(Parser *parser, MlirStringRef name) {
     return number_of(TYPES[parser->type].bits);
   if (ref_is(name, "LARGEST"))
     return number_of(TYPES[parser->type].largest);
+  if (ref_is(name, "COUNT")) { // Of a row's elements.
+    int count = body_reduce(parser->body, OP_ADDI, body_number(parser->body, NPU_I64, 1));
+    return item_of(body_convert(parser->body, count, NPU_I64, parser->type), parser->type);
+  }
   if (ref_is(name, "SIGNED"))
     return item_of(body_number(parser->body, NPU_BOOL, !TYPES[parser->type].is_unsigned), NPU_BOOL);
   require(parser, ref_is(name, "INF") || ref_is(name, "NAN"));

@@ -4,8 +4,18 @@ const GraphOp GRAPH_OPS[] = {
 #define GRAPH_OP(name, operands, promotion, ...)                                                   \
   {#name, operands, PROMOTE_##promotion, __VA_ARGS__},
 #include "ops/graph_ops.def"
+#define REDUCTION_OP(name, form, operands, promotion, ...)                                         \
+  {#name, operands, PROMOTE_##promotion, __VA_ARGS__, form},
+#include "ops/reduction_ops.def"
 };
 const int GRAPH_OP_COUNT = COUNT(GRAPH_OPS);
+
+enum {
+#define GRAPH_OP(name, ...) ROW_OF_##name,
+#include "ops/graph_ops.def"
+  FIRST_REDUCING_ROW
+};
+const int POINTWISE_OP_COUNT = FIRST_REDUCING_ROW;
 
 const GraphOp *graph_op_named(MlirStringRef name) {
   for (const GraphOp *row = GRAPH_OPS; row < GRAPH_OPS + GRAPH_OP_COUNT; row++)
@@ -27,6 +37,31 @@ int required_operands(const GraphOp *row) { return (int)strcspn(row->operands, "
 char operand_role(const GraphOp *row, int index) {
   size_t at = (size_t)index + (index >= required_operands(row));
   return at < strlen(row->operands) ? row->operands[at] : 0;
+}
+
+unsigned listed_axes(MlirOperation op, const char *name) {
+  MlirAttribute list = attribute(op, name);
+  unsigned axes = 0;
+  for (intptr_t i = 0; i < mlirDenseArrayGetNumElements(list); i++)
+    axes |= 1U << mlirDenseI64ArrayGetElement(list, i);
+  return axes;
+}
+
+MlirAttribute axes_attribute(MlirContext context, unsigned axes) {
+  int64_t list[NPU_MAX_RANK];
+  int count = 0;
+  for (int axis = 0; axis < NPU_MAX_RANK; axis++)
+    if (axes & 1U << axis)
+      list[count++] = axis;
+  return mlirDenseI64ArrayGet(context, count, list);
+}
+
+int reduced_source_dim(unsigned axes, int rank, MlirValue reduced, int dim) {
+  if (rank_of(reduced) == rank)
+    return axes & 1U << dim ? -1 : dim;
+  for (int source = 0; source <= dim; source++)
+    dim += (axes & 1U << source) != 0;
+  return dim;
 }
 
 // torch.promote_types.
@@ -85,8 +120,11 @@ static NpuType promote_operands(MlirOperation op, const GraphOp *row) {
     if (is_promoted(operand_role(row, i)))
       operands[count++] = (PromotionOperand){type_of(operand(op, i)), rank_of(operand(op, i))};
   NpuType default_float = default_float_of(op), common = promote(operands, count, default_float);
-  bool to_float = row->promotion == PROMOTE_FLOAT && common != NPU_NO_TYPE && !is_float(common);
-  return to_float ? default_float : common;
+  if (common == NPU_NO_TYPE || is_float(common))
+    return common;
+  if (row->promotion == PROMOTE_WIDEN)
+    return NPU_I64;
+  return row->promotion == PROMOTE_FLOAT ? default_float : common;
 }
 
 static bool reject_float_parameters(MlirOperation op, const GraphOp *row, NpuType common) {
@@ -98,8 +136,7 @@ static bool reject_float_parameters(MlirOperation op, const GraphOp *row, NpuTyp
 }
 
 NpuType graph_common_type(MlirOperation op, const GraphOp *row) {
-  NpuType common =
-      row->promotion >= PROMOTE_DECLARED ? type_of(result(op, 0)) : promote_operands(op, row);
+  NpuType common = keeps_declared_type(row) ? type_of(result(op, 0)) : promote_operands(op, row);
   if (common == NPU_NO_TYPE)
     fail(location_of(op),
          "'%s' mixes ui16, ui32 or ui64 with another integer type, which has no promotion; "
@@ -114,5 +151,7 @@ NpuType graph_common_type(MlirOperation op, const GraphOp *row) {
 }
 
 NpuType graph_result_type(const GraphOp *row, NpuType common) {
+  if (row->promotion == PROMOTE_POSITION)
+    return NPU_I64;
   return row->promotion == PROMOTE_BOOL ? NPU_BOOL : common;
 }

@@ -11,17 +11,23 @@ typedef enum {
   PROMOTE_FLOAT,
   PROMOTE_BOOL,
   PROMOTE_DECLARED,
-  PROMOTE_FACTORY
+  PROMOTE_FACTORY,
+  PROMOTE_WIDEN,
+  PROMOTE_POSITION
 } Promotion;
+
+typedef enum { POINTWISE, REDUCES, ALONG_ROWS } GraphForm;
 
 typedef struct {
   const char *name, *operands;
   Promotion promotion;
   const char *takes, *formula, *integer_formula;
+  GraphForm form;
 } GraphOp;
 
+// The pointwise ops come first.
 extern const GraphOp GRAPH_OPS[];
-extern const int GRAPH_OP_COUNT;
+extern const int POINTWISE_OP_COUNT, GRAPH_OP_COUNT;
 
 // These give NULL for anything else.
 const GraphOp *graph_op_named(MlirStringRef name);
@@ -32,6 +38,16 @@ const char *graph_formula(const GraphOp *row, NpuType type);
 char operand_role(const GraphOp *row, int index);
 int required_operands(const GraphOp *row);
 static inline bool is_promoted(char role) { return role && strchr("rwvlh", role); }
+static inline bool keeps_declared_type(const GraphOp *row) {
+  return row->promotion == PROMOTE_DECLARED || row->promotion == PROMOTE_FACTORY;
+}
+
+// A bit for each entry of a verified array<i64> attribute, and the reverse.
+unsigned listed_axes(MlirOperation op, const char *name);
+MlirAttribute axes_attribute(MlirContext context, unsigned axes);
+// For a dimension of what reducing `axes` of a tensor of `rank` gives: the tensor's dimension, or
+// -1 for a reduced one that is kept with size 1.
+int reduced_source_dim(unsigned axes, int rank, MlirValue reduced, int dim);
 
 typedef struct {
   NpuType type;

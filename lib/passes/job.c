@@ -26,7 +26,7 @@ static bool read_steps(Job *job, Ops ops, bool rewrites) {
     Step *step = &job->steps.items[job->steps.count++];
     step->op = *op;
     map_put(&job->arena, &job->step_of_op, op->ptr, 0, step);
-    if (!is_pointwise(*op)) {
+    if (!is_loop_op(*op)) {
       if (rewrites)
         sizes_visit(&job->sizes, *op);
       continue;

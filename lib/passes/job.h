@@ -1,4 +1,4 @@
-// One sweep of a pass: the ops under a root, with each pointwise op read as a loop.
+// One sweep of a pass: the ops under a root, with each pointwise or reducing op read as a loop.
 //
 // Nothing is erased until job_end. Replace loops from last to first: a loop names the old results
 // of its producers, and replacing those later updates the new op too.
@@ -11,8 +11,8 @@
 
 typedef struct {
   MlirOperation op;
-  Loop *loop;           // Null unless the op is pointwise, and a loop can express it.
-  const char *obstacle; // Why a pointwise op has no loop.
+  Loop *loop;           // Null unless a loop can express the op.
+  const char *obstacle; // Why a pointwise or reducing op has no loop.
   bool is_checked;      // This job put a check on sizes before it.
 } Step;
 

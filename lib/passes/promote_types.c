@@ -60,7 +60,7 @@ static bool promote_op(Promoter *promoter, MlirOperation op, const GraphOp *row,
          op_name(op), TYPES[declared].name, TYPES[type].name, TYPES[type].name);
     retype(promoter, result(op, 0), type);
   }
-  if (converts && row->promotion < PROMOTE_DECLARED)
+  if (converts && !keeps_declared_type(row))
     convert_operands(op, row, common);
   return true;
 }

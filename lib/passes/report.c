@@ -77,6 +77,8 @@ static const char *why_apart(Reporter *reporter, const Step *source, const Step 
   for (; is_tensor_view(definition(value)); value = operand(definition(value), 0))
     if (op_is(definition(value), "tensor.extract_slice"))
       return "its result is sliced, and recomputing it does not pay";
+  if (producer->reduced || loop->reduced)
+    return "their rows differ, or another op must run between them";
   if (!is_flat(loop, input))
     return "its result is broadcast or transposed, and recomputing it does not pay";
   if (producer->body.nodes.count + loop->body.nodes.count > MAX_KERNEL_NODES ||

@@ -101,8 +101,7 @@ static MlirWalkResult collect(MlirOperation op, void *data) {
   Rewriter *rewriter = data;
   if (op_is(op, "npu.kernel"))
     return MlirWalkResultSkip;
-  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") ||
-      (op_in(op, "linalg.") && is_pointwise(op)))
+  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") || (is_structured(op) && is_loop_op(op)))
     PUSH(&rewriter->scratch, rewriter->obsolete, op);
   return MlirWalkResultAdvance;
 }

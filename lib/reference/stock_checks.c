@@ -11,8 +11,9 @@
   build_assert(builder, BUILD_FORMULA(builder, __VA_ARGS__), message)
 
 static bool check_linalg_sizes(Sizes *sizes, MlirOperation op) {
-  MlirAttribute maps = glue_first_destination(op) < 0 ? mlirAttributeGetNull()
-                                                      : mlirLinalgGetIndexingMapsAttribute(op);
+  MlirAttribute maps = glue_first_destination(op) < 0 || !op_in(op, "linalg.")
+                           ? mlirAttributeGetNull()
+                           : mlirLinalgGetIndexingMapsAttribute(op);
   Map first = {0};
   for (int i = 0; maps.ptr && i < operand_count(op); i++) {
     MlirAffineMap map = mlirAffineMapAttrGetValue(mlirArrayAttrGetElement(maps, i));
@@ -118,7 +119,7 @@ static void check_reshape(MlirOperation op) {
 // The CPU back end checks the bodies that it takes.
 static bool is_ours(Sizes *sizes, MlirOperation op) {
   LoopReader reader = {.sizes = sizes};
-  return is_pointwise(op) && loop_read(&reader, op);
+  return is_loop_op(op) && loop_read(&reader, op);
 }
 
 bool add_runtime_checks(MlirOperation module, bool takes_loops) {
@@ -133,7 +134,7 @@ bool add_runtime_checks(MlirOperation module, bool takes_loops) {
     check_slice(&sizes, *op);
     check_allocation(*op);
     check_reshape(*op);
-    if (!op_in(*op, "linalg."))
+    if (!is_structured(*op))
       continue;
     ok = ok && check_linalg_sizes(&sizes, *op);
     if (first_block(*op).ptr && !(takes_loops && is_ours(&sizes, *op)))

@@ -343,7 +343,7 @@ static bool add_launch(Planner *planner, MlirOperation op) {
 
 static bool add_host_loop(Planner *planner, MlirOperation op) {
   LoopReader reader = {.sizes = &planner->sizes, .placement = &planner->placement};
-  return is_pointwise(op) && add_loop(planner, op, loop_read(&reader, op), false);
+  return is_loop_op(op) && add_loop(planner, op, loop_read(&reader, op), false);
 }
 
 static void add_result(Planner *planner, MlirOperation op, int position) {
@@ -408,7 +408,7 @@ static bool add_op(Planner *planner, MlirOperation op) {
   for (int i = 0; i < COUNT(HANDLERS); i++)
     if (op_is(op, HANDLERS[i].name))
       return HANDLERS[i].add(planner, op);
-  return op_in(op, "linalg.") ? add_host_loop(planner, op) : add_scalar_op(planner, op);
+  return is_structured(op) ? add_host_loop(planner, op) : add_scalar_op(planner, op);
 }
 
 static bool add_function(Planner *planner, MlirOperation function) {

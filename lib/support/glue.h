@@ -38,6 +38,9 @@ MlirValue glue_destination(MlirValue result);
 int glue_first_destination(MlirOperation op);
 // Whether this is a linalg op whose loops are all parallel.
 bool glue_is_parallel_linalg(MlirOperation op);
+// A bit for each reduced loop of a linalg.generic or linalg.reduce. It is 0 unless an operand has a
+// dimension for every loop, which none of a matrix product or a convolution has.
+unsigned glue_reduced_axes(MlirOperation op);
 MlirAttribute glue_parallel_iterators(MlirContext context, int count);
 // Computes a result's size from its op's operands, before that op. Null if the op cannot say.
 MlirValue glue_reify_size(MlirValue result, int dim);

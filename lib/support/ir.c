@@ -110,7 +110,7 @@ bool constant_bits(MlirValue value, Bits *bits) {
 }
 
 static bool holds_host_ops(MlirOperation op) {
-  return mlirOperationGetNumRegions(op) && !op_in(op, "linalg.") && !op_is(op, "npu.kernel");
+  return mlirOperationGetNumRegions(op) && !is_structured(op) && !op_is(op, "npu.kernel");
 }
 
 static void collect(Arena *arena, MlirOperation parent, Ops *ops) {

@@ -45,6 +45,10 @@ static inline bool op_in(MlirOperation op, const char *prefix) {
   MlirStringRef name = op.ptr ? glue_op_name(op) : ref("");
   return name.length >= strlen(prefix) && memcmp(name.data, prefix, strlen(prefix)) == 0;
 }
+// Whether the op has destinations, and a body that works on their elements.
+static inline bool is_structured(MlirOperation op) {
+  return op_in(op, "linalg.") || op_is(op, "npu.stages");
+}
 static inline int operand_count(MlirOperation op) { return (int)mlirOperationGetNumOperands(op); }
 static inline int result_count(MlirOperation op) { return (int)mlirOperationGetNumResults(op); }
 static inline MlirValue operand(MlirOperation op, int i) { return mlirOperationGetOperand(op, i); }

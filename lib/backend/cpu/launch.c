@@ -157,5 +157,7 @@ static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, S
 }
 
 const char *cpu_launch(CpuKernel *kernel, const NpuTensor *const *operands, bool may_overlap) {
+  if (kernel->loop->reduced)
+    return "the CPU back end does not take kernels that reduce";
   return launch(kernel, operands, may_overlap ? MAY_OVERLAP : APART);
 }

@@ -6,7 +6,8 @@
 const char ANY_MEMORY[] = "any memory";
 
 bool becomes_kernel(const Job *job, const Loop *loop) {
-  return loop && !loop->on_host && (result_count(loop->op) || within_limits(job->target, loop));
+  return loop && !loop->on_host &&
+         ((result_count(loop->op) && !loop->reduced) || within_limits(job->target, loop));
 }
 
 static bool is_distinct_buffer(MlirValue root) {
@@ -44,7 +45,7 @@ static MlirWalkResult record_operands(MlirOperation op, void *data) {
 
 void record_uses(Job *job, Map *map, const Step *step) {
   UseRecorder recorder = {job, map, step};
-  if (op_in(step->op, "linalg."))
+  if (is_structured(step->op))
     mlirOperationWalk(step->op, record_operands, &recorder, MlirWalkPreOrder);
   else if (!is_view_step(step->op))
     record_operands(step->op, &recorder);

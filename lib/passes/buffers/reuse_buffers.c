@@ -28,7 +28,7 @@ static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
     return false;
   while (is_reshape(definition(value)))
     value = operand(definition(value), 0);
-  if (!op_in(definition(value), "linalg.") ||
+  if (!is_structured(definition(value)) ||
       block_of(value).ptr != mlirOperationGetBlock(step->op).ptr ||
       map_get(&planner->borrowed, value.ptr, 0) || writes_to(planner, value) >= MOST_WRITES ||
       map_get(&planner->last_use, value.ptr, 0) != step)
@@ -112,10 +112,10 @@ static bool is_fresh(MlirValue init) {
 
 static void plan_reuse(Planner *planner, const Step *step) {
   Job *job = planner->job;
-  for (int i = 0; op_in(step->op, "linalg.") && i < result_count(step->op); i++) {
+  for (int i = 0; is_structured(step->op) && i < result_count(step->op); i++) {
     MlirValue destination = glue_destination(result(step->op, i));
     if (destination.ptr && (step->loop ? !is_fresh(step->loop->outputs.items[i].init)
-                                       : !op_in(definition(destination), "linalg.")))
+                                       : !is_structured(definition(destination))))
       map_put(&job->arena, &planner->borrowed, result(step->op, i).ptr, 0, step);
   }
   bool allocates = false;
@@ -125,14 +125,14 @@ static void plan_reuse(Planner *planner, const Step *step) {
         output->init = find_reusable(planner, step, output);
         allocates |= !output->init.ptr;
       }
-  for (int i = 0; op_in(step->op, "linalg.") && i < result_count(step->op); i++) {
+  for (int i = 0; is_structured(step->op) && i < result_count(step->op); i++) {
     MlirValue written = result(step->op, i),
               init = step->loop ? step->loop->outputs.items[i].init : glue_destination(written);
     map_put(&job->arena, &planner->writes, written.ptr, 0, (void *)(writes_to(planner, init) + 1));
   }
   if (allocates)
     planner->spare.count = 0;
-  if (op_in(step->op, "linalg."))
+  if (is_structured(step->op))
     note_deaths(planner, step);
 }
 

@@ -152,7 +152,7 @@ typedef struct {
 
 static bool feeds_pointwise_op(MlirValue value) {
   FOR_USES (use, value)
-    if (is_pointwise(user(use)) ||
+    if (is_loop_op(user(use)) ||
         (is_tensor_view(user(use)) && feeds_pointwise_op(result(user(use), 0))))
       return true;
   return false;
@@ -340,7 +340,7 @@ static void rewrite(Assembler *assembler, MlirOperation op) {
 static bool is_candidate(MlirOperation op) {
   return result_count(op) &&
          (op_is(op, "tensor.pad") || op_is(op, "tensor.concat") ||
-          op_is(op, "tensor.insert_slice") || (op_in(op, "linalg.") && !is_pointwise(op)));
+          op_is(op, "tensor.insert_slice") || (op_in(op, "linalg.") && !is_loop_op(op)));
 }
 
 bool expose_pointwise_work(MlirOperation root, const Target *target) {

@@ -6,7 +6,8 @@
 //
 // A round first recomputes producers that are read out of order (recompute.c), and then groups
 // loops over the same elements (group.c). Groups are chosen before any body is built, so the time
-// is linear.
+// is linear. Once the pointwise work is grouped, the same sweep joins each reduction with the work
+// before and after it (merge.c).
 #include "analysis/views.h"
 #include "passes/fuse/assemble.h"
 #include "passes/fuse/fusion.h"
@@ -100,8 +101,24 @@ static bool stores(MlirOperation op) {
   return !only_holds && !op_is(op, "cf.assert") && glue_effects(op) & EFFECT_WRITE;
 }
 
-static bool fuse_once(Job *job, void *changed) {
-  Fusion fusion = {job, NEW(&job->arena, Member, job->steps.count), absorb_transposes(job)};
+typedef struct {
+  Phase phase;
+  bool changed;
+} Round;
+
+static bool has_reductions(const Job *job) {
+  FOR_EACH (step, job->steps)
+    if (step->loop && step->loop->reduced)
+      return true;
+  return false;
+}
+
+static bool fuse_once(Job *job, void *state) {
+  Round *round = state;
+  if (!has_reductions(job))
+    round->phase = JOIN_ANY_POINTWISE;
+  Fusion fusion = {job, NEW(&job->arena, Member, job->steps.count), round->phase,
+                   absorb_transposes(job)};
   for (int i = 0, epoch = 0; i < job->steps.count; i++) {
     const Step *step = &job->steps.items[i];
     if (step->loop && result_count(step->op))
@@ -119,17 +136,21 @@ static bool fuse_once(Job *job, void *changed) {
       note_uses(&fusion, member, result(op, i), &member->uses[i]);
     link_to_producers(&fusion, member);
   }
-  recompute_producers(&fusion);
+  if (fusion.phase != JOIN_STAGES)
+    recompute_producers(&fusion);
   group_loops(&fusion);
-  *(bool *)changed = fusion.changed;
+  round->changed = fusion.changed;
   return true;
 }
 
 bool fuse_loops(MlirOperation root, const Target *target, bool *any_changed) {
   bool ok = expose_pointwise_work(root, target);
   *any_changed = false;
-  for (bool changed = true; ok && changed; *any_changed |= changed)
-    ok = job_run(root, target, fuse_once, &changed);
+  for (Round round = {JOIN_NEIGHBOURS}; ok && round.phase <= JOIN_ANY_POINTWISE;) {
+    ok = job_run(root, target, fuse_once, &round);
+    *any_changed |= round.changed;
+    round.phase += !round.changed;
+  }
   return ok;
 }
 

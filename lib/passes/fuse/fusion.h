@@ -22,9 +22,13 @@ struct Member {
   Member *next; // In its group.
 };
 
+// Loops that share nothing are joined last, so that they keep nothing from the reduction beside it.
+typedef enum { JOIN_NEIGHBOURS, JOIN_STAGES, JOIN_ANY_POINTWISE } Phase;
+
 typedef struct {
   Job *job;
   Member *members; // One for each step.
+  Phase phase;
   bool changed;
 } Fusion;
 

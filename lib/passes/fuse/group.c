@@ -6,6 +6,8 @@
 #include "passes/fuse/group.h"
 
 #include "kernel/fit.h"
+#include "kernel/stages.h"
+#include "passes/fuse/merge.h"
 
 enum {
   // Loops that share no operand save only a launch, which matters when they are small and cheap.
@@ -16,6 +18,8 @@ enum {
   TINY_ELEMENTS = 1 << 11,
   MOST_OPS_FOR_TINY_TO_CROSS = 8,
   TEMPORARIES = 3,
+  // A norm's gradient reduces one tensor along its rows and along its columns, by turns.
+  MOST_SIBLINGS = 2,
 };
 
 // The step after which a value is ready, or can be made ready by moving views up.
@@ -69,6 +73,7 @@ static Group *new_group(Grouper *grouper, Member *member) {
                    .last = member,
                    .anchor = member,
                    .space = {loop->rank, loop->sizes},
+                   .loop = loop,
                    .reads_mutable = reads_mutable(grouper->job, loop),
                    .count = 1,
                    .cost = loop_cost(loop),
@@ -118,26 +123,49 @@ static bool fits(const Target *target, const Group *group, bool on_host) {
           (int64_t)(operands + TEMPORARIES) * group->widest_value <= step_byte_limit(target));
 }
 
+// Returns whether the two pointwise groups can be one, and makes `joined` that.
+static bool join_spaces(Grouper *grouper, const Member *member, const Group *group, Group *joined) {
+  const Group *own = group_of(member);
+  if (!space_refine(&grouper->job->arena, group->space, own->space, &joined->space))
+    return false;
+  joined->widest_operand = (int)max64(group->widest_operand, own->widest_operand);
+  joined->widest_value = (int)max64(group->widest_value, own->widest_value);
+  bool refines = joined->space.rank != group->space.rank || joined->space.rank != own->space.rank;
+  joined->nodes += own->nodes;
+  joined->inputs += own->inputs;
+  joined->outputs += own->outputs;
+  Group trial = *joined;
+  count_savings(grouper, member, group, false, &trial.inputs, &trial.outputs);
+  return (!refines || joined->space.rank + joined->widest_operand <= NPU_MAX_RANK) &&
+         fits(limits_for(grouper->job, member->loop), &trial, member->loop->on_host);
+}
+
+// The same where one of them reduces. A kernel's size is bounded, so building it each time is
+// linear.
+static bool join_stages(Grouper *grouper, const Member *member, const Group *group, Group *joined) {
+  const Loop *loop = joined->loop =
+      loop_merge(&grouper->job->sizes, group->loop, group_of(member)->loop);
+  for (int i = 0; loop && i < loop->inputs.count + loop->outputs.count; i++)
+    if (loop_operand(loop, i)->kind == ACCESS_ELEMENT &&
+        !has_projecting_view(loop, loop_operand(loop, i)))
+      return false;
+  return loop && within_limits(limits_for(grouper->job, loop), loop);
+}
+
 // Tries to put the member's group into `group`, which keeps its position only if it is closed.
 static bool join(Grouper *grouper, Member *member, Group *group) {
   Group *own = group_of(member), joined = *group;
   const Member *anchor = group->anchor;
+  bool reduces = group->loop->reduced || own->loop->reduced;
   if (group == own || group->blocked_for == member - grouper->fusion->members ||
-      !can_move(grouper->fusion, member, anchor) ||
-      (group->reads_mutable && anchor->epoch != member->epoch) ||
-      (own->reads_mutable && anchor->epoch != member->epoch && group->is_closed) ||
-      !space_refine(&grouper->job->arena, group->space, own->space, &joined.space))
+      reduces != (grouper->fusion->phase == JOIN_STAGES))
     return false;
-  joined.widest_operand = (int)max64(group->widest_operand, own->widest_operand);
-  joined.widest_value = (int)max64(group->widest_value, own->widest_value);
-  bool refines = joined.space.rank != group->space.rank || joined.space.rank != own->space.rank;
-  joined.nodes += own->nodes;
-  joined.inputs += own->inputs;
-  joined.outputs += own->outputs;
-  Group trial = joined;
-  count_savings(grouper, member, group, false, &trial.inputs, &trial.outputs);
-  if ((refines && joined.space.rank + joined.widest_operand > NPU_MAX_RANK) ||
-      !fits(limits_for(grouper->job, member->loop), &trial, member->loop->on_host))
+  // Whichever of the two moves must stay in its block, on its side, and between the same stores.
+  if (!can_move(grouper->fusion, member, anchor) ||
+      (group->reads_mutable && anchor->epoch != member->epoch) ||
+      (own->reads_mutable && anchor->epoch != member->epoch && group->is_closed))
+    return false;
+  if (!(reduces ? join_stages : join_spaces)(grouper, member, group, &joined))
     return false;
   count_savings(grouper, member, group, true, &joined.inputs, &joined.outputs);
   joined.count += own->count;
@@ -161,10 +189,17 @@ static bool is_near(const Grouper *grouper, const Member *member, const Group *g
 
 static bool is_small(const Loop *loop) {
   int64_t elements = loop_elements(loop);
-  return !loop->on_host && elements != DYNAMIC && elements <= SMALL_ELEMENTS;
+  return !loop->on_host && !loop->reduced && elements != DYNAMIC && elements <= SMALL_ELEMENTS;
 }
 
 typedef VEC(Member *) Members;
+
+// Whether loops that share the input may go through it together.
+static bool reads_whole(const Grouper *grouper, const Loop *loop, const Access *input) {
+  if (grouper->fusion->phase != JOIN_STAGES)
+    return !loop->reduced && is_flat(loop, input);
+  return input->kind == ACCESS_ELEMENT && access_axes(input) == every_axis(loop);
+}
 
 // Producers, then siblings.
 static Members find_neighbours(Grouper *grouper, Member *member) {
@@ -176,7 +211,8 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
     Member *producer = fusion_producer(grouper->fusion, input->value, &output);
     if (!producer || !producer->group)
       continue;
-    if (reads_in_order(loop, input, producer->loop, output) &&
+    if ((grouper->fusion->phase == JOIN_STAGES ||
+         reads_in_order(loop, input, producer->loop, output)) &&
         !is_mutable(&grouper->job->placement, input->value))
       PUSH(arena, found, producer);
     else
@@ -185,10 +221,11 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
   FOR_EACH (written, loop->outputs)
     close_producer(grouper, written->init, NULL);
   FOR_EACH (input, loop->inputs) {
-    Member *sibling =
-        is_flat(loop, input) ? map_get(&grouper->last_reader, input->value.ptr, 0) : NULL;
-    if (sibling && is_near(grouper, member, group_of(sibling)))
-      PUSH(arena, found, sibling);
+    for (int back = 0; back < MOST_SIBLINGS && reads_whole(grouper, loop, input); back++) {
+      Member *sibling = map_get(&grouper->last_reader, input->value.ptr, back);
+      if (sibling && is_near(grouper, member, group_of(sibling)))
+        PUSH(arena, found, sibling);
+    }
   }
   return found;
 }
@@ -197,6 +234,14 @@ static bool try_neighbour(Grouper *grouper, Member *member, const Member *neighb
   Group *group = group_of(neighbour);
   return group->is_closed == closed && (!closed || is_ready_in(grouper, member->loop, group)) &&
          join(grouper, member, group);
+}
+
+static void note_reader(Grouper *grouper, MlirValue value, Member *member) {
+  Arena *arena = &grouper->job->arena;
+  const Member *last = map_get(&grouper->last_reader, value.ptr, 0);
+  if (last && group_of(last) != group_of(member) && grouper->fusion->phase == JOIN_STAGES)
+    map_put(arena, &grouper->last_reader, value.ptr, 1, last);
+  map_put(arena, &grouper->last_reader, value.ptr, 0, member);
 }
 
 static void place_member(Grouper *grouper, Member *member) {
@@ -211,8 +256,8 @@ static void place_member(Grouper *grouper, Member *member) {
       try_neighbour(grouper, member, *neighbour, true);
   Member *stranger =
       is_small(loop) ? map_get(&grouper->last_of_size, grouper, loop_elements(loop)) : NULL;
-  if (stranger && !alone->parent && !neighbours.count &&
-      is_near(grouper, member, group_of(stranger)) &&
+  if (stranger && grouper->fusion->phase == JOIN_ANY_POINTWISE && !alone->parent &&
+      !neighbours.count && is_near(grouper, member, group_of(stranger)) &&
       min64(alone->cost, group_of(stranger)->cost) <= SMALL_COST)
     try_neighbour(grouper, member, stranger, group_of(stranger)->is_closed);
 
@@ -222,8 +267,8 @@ static void place_member(Grouper *grouper, Member *member) {
     close_producer(grouper, loop->sizes[i].value, group);
   FOR_EACH (input, loop->inputs) {
     close_producer(grouper, input->value, group);
-    if (is_flat(loop, input))
-      map_put(arena, &grouper->last_reader, input->value.ptr, 0, member);
+    if (reads_whole(grouper, loop, input))
+      note_reader(grouper, input->value, member);
     if (is_shareable(loop, input) && producer_group(grouper, input->value) != group)
       map_put(arena, &grouper->group_inputs, input->value.ptr, (intptr_t)group, member);
   }
@@ -247,11 +292,12 @@ static void choose_groups(Grouper *grouper) {
     if (job->steps.items[i].is_checked || op_is(op, "cf.assert"))
       grouper->last_check = i;
     if (member->loop) {
+      foreign += member->loop->reduced && grouper->fusion->phase != JOIN_STAGES;
       place_member(grouper, member);
     } else if (!member->uses && !is_tensor_view(op) && !is_dead(op)) {
-      bool is_linalg = op_in(op, "linalg.");
-      foreign += is_linalg;
-      if (is_linalg)
+      bool has_body = is_structured(op);
+      foreign += has_body;
+      if (has_body)
         mlirOperationWalk(op, close_producers_of, grouper, MlirWalkPreOrder);
       else
         close_producers_of(op, grouper);

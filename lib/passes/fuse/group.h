@@ -10,6 +10,7 @@ typedef struct Group {
   struct Group *parent; // Set once it has joined another.
   Member *first, *last, *anchor;
   Space space;
+  const Loop *loop; // All its work, if it reduces or has one member.
   bool is_closed, reads_mutable;
   int count, nodes, cost, inputs, outputs, widest_operand, widest_value;
   int blocked_for; // The last step that read it in a way that cannot be fused.

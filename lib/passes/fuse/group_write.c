@@ -1,6 +1,8 @@
 // Builds one loop for each group, and moves views so that every value is ready where it is read.
 #include "passes/fuse/group.h"
 
+#include "kernel/stages.h"
+
 #include <stdlib.h>
 
 static int position_of(const Grouper *grouper, MlirValue value) {
@@ -78,6 +80,26 @@ static Loop *build_group(Grouper *grouper, const Group *group, int **nodes) {
   return fused;
 }
 
+// The group's loop has an output for each result of each member.
+static Loop *build_stages(Grouper *grouper, const Group *group) {
+  Loop *loop = loop_clone(group->loop);
+  loop->op = group->anchor->loop->op;
+  int kept = 0, number;
+  bool has_row_output = false;
+  FOR_EACH (output, loop->outputs) {
+    const Member *member = fusion_producer(grouper->fusion, output->value, &number);
+    if (member->uses[number].escapes || member->uses[number].open_reads) {
+      has_row_output |= is_per_row(loop, output);
+      loop->outputs.items[kept++] = *output;
+    }
+  }
+  loop->outputs.count = kept;
+  loop = loop_compact(loop);
+  if (!has_row_output && !loop_has_op(loop, OP_REDUCE))
+    loop->reduced = 0;
+  return loop;
+}
+
 static bool needs_writing(const Group *group) {
   const Member *member = group->first;
   bool unused_output = false;
@@ -95,7 +117,8 @@ void write_groups(Grouper *grouper) {
     const Group *group = group_of(&grouper->fusion->members[i]);
     if (!group || position_of_group(grouper, group) != i || !needs_writing(group))
       continue;
-    Loop *loop = build_group(grouper, group, nodes);
+    Loop *loop =
+        group->loop->reduced ? build_stages(grouper, group) : build_group(grouper, group, nodes);
     FOR_EACH (input, loop->inputs)
       hoist_views(grouper, input->value, group);
     FOR_EACH (output, loop->outputs)

@@ -15,7 +15,7 @@ static int swapped_dim(int dim, int rank) { return dim < rank - 2 ? dim : 2 * ra
 // The tensor that `value` is a copy of with the last two dimensions swapped, or null.
 static MlirValue untransposed(const Job *job, MlirValue value) {
   const Step *step = job_source(job, value);
-  const Loop *loop = step ? step->loop : NULL;
+  const Loop *loop = step && step->loop && !step->loop->reduced ? step->loop : NULL;
   const Access *output = loop ? output_for(loop, value) : NULL;
   if (!output || node_at(&loop->body, output->node)->op != OP_INPUT || output->init.ptr)
     return NO_VALUE;

@@ -2,6 +2,7 @@
 #include "analysis/views.h"
 #include "kernel/fit.h"
 #include "kernel/inline.h"
+#include "kernel/stages.h"
 #include "passes/fuse/fusion.h"
 
 // Costs are in cycles for one vector, times elements.
@@ -10,6 +11,9 @@ enum {
   MEMORY_COST = 16,      // To write an element and read it back.
   TYPICAL_SIZE = 1 << 9, // Stands in for a `?`.
   MOST_READS = 4,
+  // What a reduction's operand may cost, to be computed in each of its readers.
+  MOST_CHEAP_COST = 8,
+  MOST_CHEAP_READS = 8,
 };
 
 static double estimated_elements(const Loop *loop) {
@@ -28,11 +32,18 @@ static bool reads(const Access *input, const Loop *producer) {
   return definition(view_source(input->value)).ptr == producer->op.ptr;
 }
 
+static bool is_cheaper_than_memory(const Loop *loop) {
+  int streams = 0;
+  FOR_EACH (input, loop->inputs)
+    streams += input->kind != ACCESS_SCALAR && access_axes(input) == every_axis(loop);
+  return streams <= 1 && loop_cost(loop) <= MOST_CHEAP_COST;
+}
+
 static bool pays(const Member *producer) {
   const Loop *loop = producer->loop;
   double evaluations = 0, elements = estimated_elements(loop);
   int count = 0;
-  bool all_in_order = true;
+  bool all_in_order = true, feeds_reduction = false;
   FOR_EACH (reader, producer->readers)
     FOR_EACH (input, (*reader)->loop->inputs) {
       if (!reads(input, loop))
@@ -40,8 +51,12 @@ static bool pays(const Member *producer) {
       int output = (int)mlirOpResultGetResultNumber(view_source(input->value));
       all_in_order &= reads_in_order((*reader)->loop, input, loop, output);
       evaluations += estimated_elements((*reader)->loop);
+      feeds_reduction |= (*reader)->loop->reduced != 0;
       count++;
     }
+  // Reductions along different axes are never one kernel, so what they share would go to memory.
+  if (feeds_reduction && all_in_order)
+    return count == 1 || (count <= MOST_CHEAP_READS && is_cheaper_than_memory(loop));
   int cost = loop_cost(loop) + (int)max64(loop->inputs.count - 1, 0);
   // Grouping takes what is read in order, and computes nothing twice.
   return !all_in_order && count <= MOST_READS &&
@@ -109,7 +124,7 @@ void recompute_producers(Fusion *fusion) {
   const Member **last_seen_by = NEW(&job->arena, const Member *, job->steps.count);
   for (int i = job->steps.count; i-- > 0;) {
     Member *producer = &fusion->members[i];
-    if (!producer->loop)
+    if (!producer->loop || producer->loop->reduced)
       continue;
     bool escapes = false, can_change = false;
     for (int k = 0; k < producer->loop->outputs.count; k++) {

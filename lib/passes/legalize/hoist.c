@@ -1,6 +1,7 @@
 #include "passes/legalize/hoist.h"
 
 #include "kernel/fit.h"
+#include "kernel/stages.h"
 
 typedef enum {
   VARYING,
@@ -102,5 +103,6 @@ Loop *hoist_loop(Job *job, const Loop *loop) {
   }
   FOR_EACH (output, from->outputs)
     loop_copy_output(hoister.to, *output, counters, hoister.renumbered[output->node]);
+  keep_extents(hoister.to, from);
   return loop_compact(hoister.to);
 }

@@ -26,7 +26,7 @@ static const Loop *wide_producer(const Job *job, const Loop *loop) {
     if (input->kind != ACCESS_ELEMENT || type_in(job->target->element_types, input->type))
       continue;
     const Step *source = job_source(job, view_source(input->value));
-    if (source && source->loop && !source->loop->on_host &&
+    if (source && source->loop && !source->loop->on_host && !source->loop->reduced &&
         !is_mutable(&job->placement, input->value) && !reads_mutable(job, source->loop))
       return source->loop;
   }

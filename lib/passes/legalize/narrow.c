@@ -1,6 +1,8 @@
 //   truncf(select(c, a, extf b))  becomes  select(c, truncf a, b)
 #include "passes/legalize/narrow.h"
 
+#include "kernel/stages.h"
+
 #include <math.h>
 
 typedef struct {
@@ -120,5 +122,6 @@ Loop *narrow_loop(const Target *target, const Loop *loop) {
     renumbered[n] = rewrite(&narrower, loop_import(narrowed, loop, n, counters, renumbered));
   FOR_EACH (output, loop->outputs)
     loop_copy_output(narrowed, *output, counters, renumbered[output->node]);
+  keep_extents(narrowed, loop);
   return loop_compact(narrowed);
 }

@@ -14,7 +14,7 @@
 
 static bool is_empty(const Loop *loop) {
   for (int i = 0; i < loop->rank; i++)
-    if (loop->sizes[i].constant == 0)
+    if (loop->sizes[i].constant == 0 && !is_reduced(loop, i))
       return true;
   return false;
 }
@@ -53,7 +53,8 @@ static bool prepare(Job *job, bool splits) {
     bool on_tensors = result_count(loop->op) > 0;
     if (is_empty(loop))
       replace_with_allocations(job, loop);
-    else if (splits && on_tensors && !within_limits(limits_for(job, loop), loop) &&
+    else if (splits && on_tensors && !loop->reduced &&
+             !within_limits(limits_for(job, loop), loop) &&
              (loop_cost(loop) > 0 || loop->outputs.count > 1))
       split_loop(job, loop);
     else if ((on_tensors && loop->is_stale) || needs_views(loop))
@@ -146,7 +147,9 @@ static bool lower(Job *job, void *state) {
       launches[job_index(job, step)] = build_launch(&outliner, step->loop);
     else if (step->obstacle || (step->loop && !step->loop->on_host))
       remark(location_of(step->op), "'%s' stays outside a kernel: it %s", op_name(step->op),
-             step->obstacle ? step->obstacle : "works on memrefs and is too large for one");
+             step->obstacle        ? step->obstacle
+             : step->loop->reduced ? "reduces and is too large for one"
+                                   : "works on memrefs and is too large for one");
   }
   FOR_EACH (step, job->steps)
     if (launches[job_index(job, step)].ptr)

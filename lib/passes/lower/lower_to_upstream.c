@@ -2,7 +2,9 @@
 //
 //   %y = npu.launch @k ins(%x) outs(%alloc)   becomes   %y = linalg.generic ins(%x) outs(%empty)
 #include "kernel/kernels.h"
+#include "kernel/stages.h"
 #include "passes/job.h"
+#include "passes/lower/unstage.h"
 #include "passes/passes.h"
 
 static MlirValue as_memref(Builder *builder, MlirValue value) {
@@ -23,12 +25,41 @@ static MlirValue as_tensor(Builder *builder, MlirValue value) {
                      .attributes = {{"restrict", mlirUnitAttrGet(builder->context)}});
 }
 
+static void store_into(Builder *builder, MlirValue tensor, MlirValue memref) {
+  BUILD(builder, "bufferization.materialize_in_destination", OPERANDS(tensor, memref),
+        .attributes = {{"writable", mlirUnitAttrGet(builder->context)}});
+}
+
+// Returns a value for each tensor output. Every result is computed before the first is stored.
+static MlirValue *write_upstream(Job *job, Builder *builder, const Loop *loop) {
+  if (!loop->reduced)
+    return loop_write(&job->sizes, builder, loop);
+  Loop *on_tensors = loop_clone(loop);
+  FOR_EACH (input, on_tensors->inputs)
+    input->value = as_tensor(builder, input->value);
+  FOR_EACH (output, on_tensors->outputs)
+    output->value = output->init = NO_VALUE;
+  MlirValue *results = write_unstaged(&job->sizes, builder, on_tensors);
+  for (int i = 0; i < loop->outputs.count; i++) {
+    MlirValue home = loop->outputs.items[i].value;
+    results[i] = build_shape_cast(builder, results[i],
+                                  with_element_type(mlirValueGetType(home), type_of(home)));
+    if (is_memref(home)) {
+      store_into(builder, results[i], home);
+      results[i] = NO_VALUE;
+    }
+  }
+  return results;
+}
+
 // linalg takes tensors or memrefs, but not both.
 static void inline_launch(Job *job, MlirOperation launch, const Loop *kernel) {
   Builder builder = builder_before(launch);
   MlirValue *operands = NEW(&job->arena, MlirValue, operand_count(launch));
   for (int i = 0; i < operand_count(launch); i++)
-    operands[i] = (result_count(launch) ? as_tensor : as_memref)(&builder, operand(launch, i));
+    operands[i] = result_count(launch) ? as_tensor(&builder, operand(launch, i))
+                  : kernel->reduced    ? operand(launch, i)
+                                       : as_memref(&builder, operand(launch, i));
   Loop *loop = loop_clone(kernel);
   loop->location = builder.location;
   loop->is_kernel = true;
@@ -36,7 +67,12 @@ static void inline_launch(Job *job, MlirOperation launch, const Loop *kernel) {
     input->value = operands[argument_number(input)];
   FOR_EACH (output, loop->outputs)
     output->value = output->init = operands[argument_number(output)];
-  const MlirValue *written = loop_write(&job->sizes, &builder, loop);
+  for (int axis = 0; axis < loop->rank; axis++) {
+    Extent extent = loop_extent(loop, axis);
+    if (loop->sizes[axis].constant == DYNAMIC)
+      loop->sizes[axis] = (Size){DYNAMIC, loop_operand(loop, extent.operand)->value, extent.dim};
+  }
+  const MlirValue *written = write_upstream(job, &builder, loop);
   for (int i = 0; result_count(launch) && i < kernel->outputs.count; i++)
     operands[argument_number(&kernel->outputs.items[i])] = written[i];
   for (int i = glue_first_destination(launch), next = 0;
@@ -44,9 +80,7 @@ static void inline_launch(Job *job, MlirOperation launch, const Loop *kernel) {
     if (is_tensor(operand(launch, i)))
       mlirValueReplaceAllUsesOfWith(result(launch, next++), operands[i]);
     else
-      BUILD(&builder, "bufferization.materialize_in_destination",
-            OPERANDS(operands[i], operand(launch, i)),
-            .attributes = {{"writable", mlirUnitAttrGet(builder.context)}});
+      store_into(&builder, operands[i], operand(launch, i));
   }
 }
 
@@ -60,9 +94,25 @@ static void replace_with(Job *job, MlirOperation op, const char *name) {
       BUILD_VALUE(&builder, name, OPERAND_LIST(operands), RESULT(mlirValueGetType(result(op, 0)))));
 }
 
+static bool rewrite_loops(Job *job) {
+  for (int i = job->steps.count; i-- > 0;) {
+    const Step *step = &job->steps.items[i];
+    bool is_staged = op_is(step->op, "npu.stages");
+    if (is_staged && !step->loop)
+      return fail(location_of(step->op), "'npu.stages' %s", step->obstacle);
+    // A linalg reduction is upstream's own, whatever we would fold in it.
+    if (!is_staged && (!step->loop || !step->loop->is_stale || glue_reduced_axes(step->op)))
+      continue;
+    Builder builder = builder_before(step->op);
+    job_give_results(job, step->loop, write_upstream(job, &builder, step->loop));
+  }
+  return true;
+}
+
 static bool lower(Job *job, void *state) {
   (void)state;
-  write_stale_loops(job);
+  if (!rewrite_loops(job))
+    return false;
   Kernels kernels = {.sizes = &job->sizes};
   for (int i = job->steps.count; i-- > 0;) {
     MlirOperation op = job->steps.items[i].op;
