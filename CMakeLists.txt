@@ -60,7 +60,7 @@ add_dependencies(npu-compiler npu-tablegen)
 file(GLOB_RECURSE back_ends CONFIGURE_DEPENDS
   lib/schedule/*.c lib/backend/*.c lib/runtime/*.c lib/reference/*.c lib/api/*.c lib/driver/*.c)
 add_library(NPU SHARED ${back_ends} triton_prelude.c dialect/Tools.cpp)
-target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries OpenMP::OpenMP_C)
+target_link_libraries(NPU PRIVATE npu-compiler npu-mlir-libraries ${ARRAY_LIBRARIES} OpenMP::OpenMP_C)
 target_link_options(NPU PRIVATE LINKER:--build-id LINKER:--no-undefined)
 target_include_directories(NPU INTERFACE $<INSTALL_INTERFACE:include>)
 

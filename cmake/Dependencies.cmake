@@ -1,6 +1,6 @@
 # Finds MLIR 22, libyaml and OpenMP, and defines the npu-mlir-libraries target.
 string(CONCAT NPU_INSTALL_HINT "On Debian or Ubuntu:\n"
-  "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev\n"
+  "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev zlib1g-dev libjansson-dev\n"
   "Elsewhere, follow docs/wheel.md, or set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
 find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 if(NPU_STATIC_MLIR)
@@ -11,6 +11,18 @@ endif()
 if(NOT MLIR_FOUND OR NOT YAML_LIBRARY)
   message(FATAL_ERROR "npu-mlir needs MLIR 22 and libyaml. ${NPU_INSTALL_HINT}")
 endif()
+# npu-run reads .npz files with zlib, and safetensors with Jansson.
+foreach(name z jansson)
+  if(NPU_STATIC_MLIR)
+    find_library(${name}_LIBRARY NAMES lib${name}.a)
+  else()
+    find_library(${name}_LIBRARY NAMES ${name})
+  endif()
+  if(NOT ${name}_LIBRARY)
+    message(FATAL_ERROR "npu-mlir needs lib${name}. ${NPU_INSTALL_HINT}")
+  endif()
+  list(APPEND ARRAY_LIBRARIES "${${name}_LIBRARY}")
+endforeach()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 if(NPU_TABLEGEN)

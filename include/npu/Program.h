@@ -20,9 +20,10 @@ typedef struct {
 } NpuSource;
 
 typedef enum {
-  NPU_KERNELS,     // Through --npu-pipeline.
-  NPU_STOCK,       // Stock MLIR's lowering, an op at a time: the reference for checks.
-  NPU_STOCK_FUSED, // The same after upstream's fusion: the peer in benchmarks.
+  NPU_KERNELS,         // Through --npu-pipeline.
+  NPU_STOCK,           // Stock MLIR's lowering, an op at a time: the reference for checks.
+  NPU_STOCK_FUSED,     // The same after upstream's fusion: the peer in benchmarks.
+  NPU_STOCK_PERTURBED, // The reference with each inexact step moved by its bound, for --check.
 } NpuLowering;
 
 typedef struct NpuProgram NpuProgram;

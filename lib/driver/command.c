@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_SOURCE_BYTES ((size_t)16 << 30)
-
 void start_tool(void) {
   signal(SIGXFSZ, SIG_IGN);
   glue_exit_when_out_of_memory();
@@ -54,7 +52,7 @@ const char *input_path(int argc, char **argv) {
 
 bool read_input(Arena *arena, const char *path, MlirStringRef *contents) {
   Text text = text_new(arena);
-  if (!read_file(path, MAX_SOURCE_BYTES, &text))
+  if (!read_file(path, MAX_INPUT_BYTES, &text))
     return complain("cannot read '%s': %s", path,
                     errno == EFBIG    ? "it is larger than 16 GiB"
                     : errno == ENOMEM ? "it does not fit in memory"

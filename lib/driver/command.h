@@ -7,6 +7,8 @@
 
 #include <getopt.h>
 
+#define MAX_INPUT_BYTES ((size_t)16 << 30)
+
 // Makes a file-size limit, and running out of memory, errors instead of signals.
 void start_tool(void);
 

@@ -1,6 +1,7 @@
 // npu-run: compiles a function and runs it on the CPU.
 #include "driver/run.h"
 
+#include "driver/arrays/arrays.h"
 #include "npu/Tools.h"
 #include "runtime/literal.h"
 
@@ -16,13 +17,14 @@ static const char USAGE[] =
     "\n"
     "  --entry NAME      the function to run (default: the only public one)\n"
     "  --input LITERAL   the next argument: 'dense<[1.0, 2.0]> : tensor<2xf32>' or '0.5 : f64'\n"
+    "  --input FILE      the next argument from a .npy file, or several from .npz or .safetensors\n"
     "  --seed N          fill the arguments not given with random values\n"
     "  --target TARGET   a built-in target or a YAML file (default: ascend910b4)\n"
     "  --check           also run stock MLIR's lowering, and fail if the results differ\n"
     "  --reference FILE  check against this program instead of FILE itself\n"
     "  --benchmark       print the time of a call instead of the results\n"
     "  --peers           with --benchmark, also time stock MLIR and a plain copy\n"
-    "  -o FILE           write the results there\n"
+    "  -o FILE           write the results there: as arrays for those three endings, else as text\n"
     "\n"
     "usage: npu-run --batch FILE\n"
     "Does many runs in one process, and stops at the first that fails. Each line of FILE holds "
@@ -32,13 +34,12 @@ static const char USAGE[] =
 typedef struct {
   Arena arena;
   NpuSource source, reference;
-  Literals literals;
+  Inputs inputs;
   const char *reference_path, *output_path;
   uint64_t seed;
   bool has_seed, checks, benchmarks, has_peers;
-  Survey survey;
-  NpuProgram *program, *stock, *peer;
-  Tensors arguments, stock_arguments, results, stock_results;
+  NpuProgram *program, *peer;
+  Tensors arguments, untouched, results;
 } Run;
 
 static bool read_seed(Run *run, const char *text) {
@@ -55,7 +56,7 @@ static bool read_option(Run *run, int option) {
     run->source.entry = optarg + (*optarg == '@');
     return true;
   case 'i':
-    PUSH(&run->arena, run->literals, optarg);
+    PUSH(&run->arena, run->inputs, optarg);
     return true;
   case 's':
     return read_seed(run, optarg);
@@ -98,26 +99,29 @@ static bool read_options(Run *run, int argc, char **argv) {
   return !run->reference_path || read_source(&run->arena, run->reference_path, &run->reference);
 }
 
-static bool compile(const NpuSource *source, NpuLowering lowering, NpuProgram **program) {
+NpuProgram *compile_program(const NpuSource *source, NpuLowering lowering) {
   char *messages;
-  *program = npuCompile(source, lowering, &messages);
-  if (lowering == NPU_KERNELS || !*program)
+  NpuProgram *program = npuCompile(source, lowering, &messages);
+  if (lowering == NPU_KERNELS || !program)
     print_messages(messages);
   else
     free(messages);
-  return *program != NULL;
+  return program;
 }
 
-// `outputs` gets the results, and then the memref arguments.
-static bool call(Run *run, const NpuProgram *program, Tensors arguments, Tensors *outputs) {
+bool call_program(Arena *arena, const NpuProgram *program, Tensors arguments, Tensors *outputs,
+                  bool is_quiet) {
   const NpuSignature *signature = npuSignature(program);
-  NpuTensor *tensors = NEW(&run->arena, NpuTensor, signature->resultCount + arguments.count);
+  NpuTensor *tensors = NEW(arena, NpuTensor, signature->resultCount + arguments.count);
   char *messages;
   if (signature->argumentCount != arguments.count)
     return complain("the reference takes %d arguments, not %d", signature->argumentCount,
                     arguments.count);
   NpuStatus status = npuRun(program, arguments.tensors, tensors, NULL, &messages);
-  print_messages(messages);
+  if (is_quiet)
+    free(messages);
+  else
+    print_messages(messages);
   if (status != NPU_OK)
     return false;
   *outputs = (Tensors){signature->resultCount, tensors};
@@ -129,7 +133,20 @@ static bool call(Run *run, const NpuProgram *program, Tensors arguments, Tensors
   return true;
 }
 
-static bool print_results(Run *run) {
+static bool outputs_fit_file(const NpuSignature *signature, const char *path) {
+  int count = signature->resultCount;
+  for (int i = 0; i < signature->argumentCount; i++)
+    count += signature->arguments[i].isMemRef;
+  const ArrayFormat *kind = array_format(path);
+  return !kind || kind->holds_several || count == 1 ||
+         complain("the function has %d outputs, but '%s' can hold only one; write a .npz or "
+                  ".safetensors file",
+                  count, path);
+}
+
+static bool write_results(Run *run) {
+  if (array_format(run->output_path))
+    return write_arrays(run->output_path, run->results.tensors, run->results.count);
   const NpuSignature *signature = npuSignature(run->program);
   Text text = text_new(&run->arena);
   for (int i = 0; i < run->results.count; i++) {
@@ -140,24 +157,27 @@ static bool print_results(Run *run) {
   return write_output(run->output_path, text_ref(&text));
 }
 
+static bool prepare_arguments(Run *run, const NpuSignature *signature) {
+  int64_t index_limit = 0;
+  return (!run->has_seed || find_index_limit(&run->reference, &index_limit)) &&
+         make_arguments(&run->arena, signature, run->inputs, run->has_seed ? &run->seed : NULL,
+                        index_limit, &run->arguments) &&
+         (!run->checks || copy_arguments(&run->arena, signature, run->arguments, &run->untouched));
+}
+
 static bool perform(Run *run) {
-  if (!compile(&run->source, NPU_KERNELS, &run->program) ||
-      ((run->has_seed || run->checks) && !survey_source(&run->reference, &run->survey)))
+  if (!(run->program = compile_program(&run->source, NPU_KERNELS)))
     return false;
   const NpuSignature *signature = npuSignature(run->program);
-  if (!make_arguments(&run->arena, signature, run->literals, run->has_seed ? &run->seed : NULL,
-                      &run->survey, &run->arguments) ||
-      (run->checks &&
-       !copy_arguments(&run->arena, signature, run->arguments, &run->stock_arguments)) ||
-      !call(run, run->program, run->arguments, &run->results))
+  if (!outputs_fit_file(signature, run->output_path) || !prepare_arguments(run, signature) ||
+      !call_program(&run->arena, run->program, run->arguments, &run->results, false))
     return false;
-  if (run->checks && !(compile(&run->reference, NPU_STOCK, &run->stock) &&
-                       call(run, run->stock, run->stock_arguments, &run->stock_results) &&
-                       check_outputs(run->results, run->stock_results, &run->survey)))
+  if (run->checks &&
+      !check_outputs(run->results, &(Reference){&run->reference, signature, run->untouched}))
     return false;
   if (!run->benchmarks)
-    return print_results(run);
-  return (!run->has_peers || compile(&run->reference, NPU_STOCK_FUSED, &run->peer)) &&
+    return write_results(run);
+  return (!run->has_peers || (run->peer = compile_program(&run->reference, NPU_STOCK_FUSED))) &&
          benchmark(run->program, run->peer, run->arguments);
 }
 
@@ -183,11 +203,9 @@ static bool run_once(int argc, char **argv) {
   optind = 0; // Makes getopt start afresh.
   bool ok = read_options(&run, argc, argv) && perform(&run);
   release_tensors(run.arguments);
-  release_tensors(run.stock_arguments);
+  release_tensors(run.untouched);
   release_tensors(run.results);
-  release_tensors(run.stock_results);
   npuProgramDestroy(run.program);
-  npuProgramDestroy(run.stock);
   npuProgramDestroy(run.peer);
   arena_free(&run.arena);
   return ok;

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/memory.h"
 #include "backend/cpu/tensors.h"
+#include "driver/arrays/arrays.h"
 #include "runtime/literal.h"
 #include "runtime/session.h"
 
@@ -70,7 +71,7 @@ static bool parse_argument(Arena *arena, const char *literal, int position,
   const char *cause = messages ? strstr(messages, "error: ") : NULL;
   if (!ok)
     complain("--input %d is not a literal such as `dense<[1.0, 2.0]> : tensor<2xf32>` or `0.5 : "
-             "f64`%s%.*s",
+             "f64`, nor a .npy, .npz or .safetensors file%s%.*s",
              position + 1, cause ? ": " : "",
              cause ? (int)strcspn(cause + strlen("error: "), "\n") : 0,
              cause ? cause + strlen("error: ") : "");
@@ -120,28 +121,81 @@ static bool seed_argument(const NpuParameter *parameter, int64_t size, uint64_t 
   return ok;
 }
 
-bool make_arguments(Arena *arena, const NpuSignature *signature, Literals literals,
-                    const uint64_t *seed, const Survey *survey, Tensors *arguments) {
-  int count = signature->argumentCount;
-  if (literals.count > count || (literals.count < count && !seed))
-    return complain("the function takes %d arguments, but --input gives %d%s", count,
-                    literals.count,
-                    literals.count < count ? "; add --seed N to fill the rest" : "");
-  *arguments = (Tensors){count, NEW(arena, NpuTensor, count)};
-  uint64_t state = seed ? *seed : 0;
-  int64_t size = DYNAMIC; // Every seeded `?` takes the first given one's size.
-  for (int i = 0; i < literals.count; i++) {
-    const NpuParameter *parameter = &signature->arguments[i];
-    if (!parse_argument(arena, literals.items[i], i, parameter, &arguments->tensors[i]))
+static const char *shape_text(Arena *arena, NpuType type, int rank, const int64_t *sizes) {
+  Text text = text_new(arena);
+  for (int dim = 0; dim < rank; dim++)
+    if (sizes[dim] == DYNAMIC)
+      text_print(&text, "?x");
+    else
+      text_print(&text, "%" PRId64 "x", sizes[dim]);
+  text_print(&text, "%s", TYPES[type].name);
+  return text.data;
+}
+
+static bool take_array(Arena *arena, const Array *array, int position,
+                       const NpuParameter *parameter, NpuTensor *argument) {
+  const NpuTensor *given = &array->tensor;
+  NpuType type = parameter->type == NPU_INDEX ? NPU_I64 : parameter->type;
+  bool fits = given->type == type && given->rank == max64(parameter->rank, 0);
+  for (int dim = 0; fits && dim < given->rank; dim++)
+    fits = parameter->sizes[dim] == DYNAMIC || parameter->sizes[dim] == given->sizes[dim];
+  if (!fits)
+    return complain("%s holds %s, but argument %d is %s", array->label,
+                    shape_text(arena, given->type, given->rank, given->sizes), position,
+                    shape_text(arena, type, parameter->rank, parameter->sizes));
+  return copy_argument(parameter, given, argument);
+}
+
+// A literal is listed as an array with a name and no label.
+static bool list_inputs(Arena *arena, Inputs inputs, Arrays *given) {
+  FOR_EACH (input, inputs) {
+    if (!array_format(*input))
+      PUSH(arena, *given, (Array){.name = *input});
+    else if (!read_arrays(arena, *input, given))
       return false;
-    for (int dim = 0; dim < min64(parameter->rank, arguments->tensors[i].rank); dim++)
-      if (size == DYNAMIC && parameter->sizes[dim] == DYNAMIC)
-        size = arguments->tensors[i].sizes[dim];
   }
-  size = size == DYNAMIC ? SEEDED_SIZE : size;
-  int64_t index_limit = survey->index_limit == INT32_MAX ? max64(size, 1) : survey->index_limit;
-  for (int i = literals.count; i < count; i++)
-    if (!seed_argument(&signature->arguments[i], size, &state, index_limit, &arguments->tensors[i]))
-      return false;
   return true;
+}
+
+static bool take_inputs(Arena *arena, const NpuSignature *signature, Arrays given, bool has_seed,
+                        NpuTensor *arguments) {
+  int count = signature->argumentCount;
+  if (given.count > count || (given.count < count && !has_seed))
+    return complain("the function takes %d arguments, but --input gives %d%s", count, given.count,
+                    given.count < count ? "; add --seed N to fill the rest" : "");
+  for (int i = 0; i < given.count; i++) {
+    const Array *array = &given.items[i];
+    if (!(array->label
+              ? take_array(arena, array, i, &signature->arguments[i], &arguments[i])
+              : parse_argument(arena, array->name, i, &signature->arguments[i], &arguments[i])))
+      return false;
+  }
+  return true;
+}
+
+// Every seeded `?` takes the first given one's size.
+static int64_t seeded_size(const NpuSignature *signature, const NpuTensor *arguments, int given) {
+  for (int i = 0; i < given; i++)
+    for (int dim = 0; dim < min64(signature->arguments[i].rank, arguments[i].rank); dim++)
+      if (signature->arguments[i].sizes[dim] == DYNAMIC)
+        return arguments[i].sizes[dim];
+  return SEEDED_SIZE;
+}
+
+bool make_arguments(Arena *arena, const NpuSignature *signature, Inputs inputs,
+                    const uint64_t *seed, int64_t index_limit, Tensors *arguments) {
+  *arguments = (Tensors){signature->argumentCount, NEW(arena, NpuTensor, signature->argumentCount)};
+  Arena files = {0};
+  Arrays given = {0};
+  bool ok = list_inputs(&files, inputs, &given) &&
+            take_inputs(&files, signature, given, seed != NULL, arguments->tensors);
+  arena_free(&files);
+  if (!ok || !seed)
+    return ok;
+  uint64_t state = *seed;
+  int64_t size = seeded_size(signature, arguments->tensors, given.count);
+  index_limit = index_limit == INT32_MAX ? max64(size, 1) : index_limit;
+  for (int i = given.count; ok && i < arguments->count; i++)
+    ok = seed_argument(&signature->arguments[i], size, &state, index_limit, &arguments->tensors[i]);
+  return ok;
 }

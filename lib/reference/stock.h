@@ -11,6 +11,7 @@
 #define ENTRY_NAME "npu.runtime.entry"
 #define LAUNCH_CALLBACK "npu.runtime.launch"
 #define CHECK_CALLBACK "npu.runtime.check"
+#define PERTURB_CALLBACK "npu.runtime.perturb"
 #define STACK_CALLBACK "npu.runtime.stack"
 
 // A place where the compiled code calls back: a launch, or a check with its message.
@@ -33,6 +34,7 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
 void stock_destroy(StockProgram *program);
 
 // The steps of stock_compile. With `takes_loops`, the CPU back end runs the host loops too.
+void add_perturbations(MlirOperation module);
 void guard_folds(MlirOperation module);
 bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
@@ -44,6 +46,10 @@ void keep_values(MlirOperation module);
 void stock_register_callbacks(MlirExecutionEngine engine);
 
 bool stack_has_room(void);
+// Chooses how this thread's next run of an NPU_STOCK_PERTURBED program errs. Runs count from 0.
+void perturbation_begin(int run);
+double perturb(double value, double relative, double smallest_normal, double drift);
+
 bool stock_run(const StockProgram *program, const NpuSignature *signature,
                const NpuTensor *arguments, NpuTensor *results, char **message);
 

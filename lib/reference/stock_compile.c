@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
+#define TO_GENERICS "convert-elementwise-to-linalg,linalg-generalize-named-ops"
 // These two patterns make invalid views of a tensor with a size that turns out to be 0.
 #define SIMPLIFY                                                                                   \
   "canonicalize{disable-patterns=CollapseShapeOpMemRefCastFolder,"                                 \
@@ -113,7 +114,11 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
   if (!run_pipeline(module, "symbol-dce") || !all_functions_defined(module) ||
       (lowering != NPU_KERNELS && !run_pipeline(module, "npu-lower-to-upstream")) ||
       (lowering == NPU_STOCK_FUSED && !run_pipeline(module, FUSE)) ||
-      !lower_to_buffers(arena, program, module, function, lowering == NPU_KERNELS) ||
+      (lowering == NPU_STOCK_PERTURBED && !run_pipeline(module, TO_GENERICS)))
+    return false;
+  if (lowering == NPU_STOCK_PERTURBED)
+    add_perturbations(module);
+  if (!lower_to_buffers(arena, program, module, function, lowering == NPU_KERNELS) ||
       !run_pipeline(module, TO_LOOPS))
     return false;
   if (lowering != NPU_STOCK_FUSED) // A peer in benchmarks does no work for our sake.

@@ -122,6 +122,7 @@ void stock_register_callbacks(MlirExecutionEngine engine) {
                    {"__truncdfbf2", (void *)double_to_bf16},
                    {LAUNCH_CALLBACK, (void *)launch},
                    {CHECK_CALLBACK, (void *)check},
+                   {PERTURB_CALLBACK, (void *)perturb},
                    {STACK_CALLBACK, (void *)check_stack}};
   for (int i = 0; i < COUNT(callbacks); i++)
     mlirExecutionEngineRegisterSymbol(engine, ref(callbacks[i].name), callbacks[i].function);

@@ -8,6 +8,12 @@
 // RUN: sed s/tensor.64x/tensor\<1x64x/g %s | not %{check} --entry exact 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=SHAPE
 
+// Each element has a bound of its own: a wrong small value is found beside a large one, and a sum
+// that cancels what it rounded still passes.
+// RUN: %{check} --entry lopsided < %t 2>&1 | FileCheck %s --check-prefix=PASSES
+// RUN: sed s/-2.000000e+01/-2.000100e+01/ %t | not %{check} --entry lopsided 2>&1 | FileCheck %s
+// RUN: %{check} --entry cancelling < %t 2>&1 | FileCheck %s --check-prefix=PASSES
+
 // SAME:   check passed: the same values as stock MLIR
 // PASSES: check passed
 // CHECK:  error: check failed: element {{[0-9]+}} of output 0 is {{.*}}, but stock MLIR gives
@@ -24,6 +30,25 @@
 func.func @exact(%a: !v, %b: !v) -> !v {
   %y = npu.add %a, %b : (!v, !v) -> !v
   return %y : !v
+}
+
+func.func @lopsided(%a: !v) -> !v {
+  %zero = arith.constant 0.0 : f64
+  %low = arith.constant -20.0 : f64
+  %c = npu.lt %a, %zero : (!v, f64) -> tensor<64xi1>
+  %shift = npu.where %c, %low, %zero : (tensor<64xi1>, f64, f64) -> !v
+  %x = npu.add %a, %shift : (!v, !v) -> !v
+  %y = npu.exp %x : (!v) -> !v
+  return %y : !v
+}
+
+!long = tensor<100000xf32>
+func.func @cancelling(%a: !long) -> (!long, tensor<100000xi1>) {
+  %e = npu.exp %a : (!long) -> !long
+  %back = npu.log %e : (!long) -> !long
+  %y = npu.sub %back, %a : (!long, !long) -> !long
+  %c = npu.lt %back, %a : (!long, !long) -> tensor<100000xi1>
+  return %y, %c : !long, tensor<100000xi1>
 }
 
 func.func @approximate(%a: !v) -> !v {
