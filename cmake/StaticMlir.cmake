@@ -35,7 +35,8 @@ target_sources(npu-mlir-libraries INTERFACE
 
 file(WRITE "${PROJECT_BINARY_DIR}/exports.map" "{ global: npu[A-Z]*; local: *; };\n")
 target_link_libraries(npu-mlir-libraries INTERFACE
-  -Wl,--start-group ${archives} -Wl,--end-group "${YAML_LIBRARY}" ${compression} m)
+  -Wl,--start-group ${archives} -Wl,--end-group "${YAML_LIBRARY}" ${compression} m
+  gcc) # Before libgcc_s, which has the conversions of f16 only from GCC 12 on.
 target_link_options(npu-mlir-libraries INTERFACE -static-libstdc++
   "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map" LINKER:--gc-sections LINKER:--as-needed)
 
