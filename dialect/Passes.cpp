@@ -36,7 +36,7 @@ PASS(LegalizeScalars, run_legalize_scalars, target.c_str());
 PASS(FusePointwise, run_fuse_pointwise, target.c_str());
 PASS(ConcretizeAllocs, run_concretize_allocs, target.c_str());
 PASS(LowerToKernels, run_lower_to_kernels, target.c_str());
-PASS(VerifyTarget, run_verify_target, target.c_str());
+PASS(VerifyTarget, run_verify_target, target.c_str(), strict);
 PASS(LowerToUpstream, run_lower_to_upstream);
 PASS(Report, run_report, file.c_str());
 
@@ -44,6 +44,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<std::string> target{*this, "target", llvm::cl::desc("A built-in target or a YAML file")};
   Option<std::string> report{*this, "report",
                              llvm::cl::desc("Also run --npu-report into this file")};
+  Option<bool> strict{*this, "strict", llvm::cl::desc("Give --npu-verify-target this option")};
 };
 
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
@@ -52,7 +53,7 @@ void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createFusePointwise());
   passes.addPass(createConcretizeAllocs());
   passes.addPass(createLowerToKernels());
-  passes.addPass(createVerifyTarget());
+  passes.addPass(createVerifyTarget({"", options.strict}));
   if (!options.report.empty())
     passes.addPass(createReport({options.report}));
 }

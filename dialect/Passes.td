@@ -5,9 +5,11 @@ class NPU_Pass<string name, string op = ""> : Pass<"npu-" # name, op> {
   let dependentDialects = ["NPUDialect"];
 }
 
+def TargetOption : Option<"target", "target", "std::string", "",
+                          "A built-in target or a YAML file (default: the module's, else ascend910b4)">;
+
 class TargetPass<string name, string op = ""> : NPU_Pass<name, op> {
-  let options = [Option<"target", "target", "std::string", "",
-                        "A built-in target or a YAML file (default: the module's, else ascend910b4)">];
+  let options = [TargetOption];
 }
 
 def PromoteTypes : TargetPass<"promote-types"> {
@@ -32,6 +34,8 @@ def LowerToKernels : TargetPass<"lower-to-kernels", "ModuleOp"> {
 
 def VerifyTarget : TargetPass<"verify-target", "ModuleOp"> {
   let summary = "Reject any kernel that the target cannot take";
+  let options = [TargetOption, Option<"strict", "strict", "bool", "false",
+                                      "Also reject other work that it cannot take, and host loops">];
 }
 
 def LowerToUpstream : NPU_Pass<"lower-to-upstream", "ModuleOp"> {

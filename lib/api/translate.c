@@ -34,7 +34,7 @@ char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission, c
   Session session;
   bool ok = (lowers ? session_open : session_parse)(&session, source) &&
             (lowers ? session_lower(&session, source->target)
-                    : run_verify_target(session.root, source->target ? source->target : ""));
+                    : run_verify_target(session.root, source->target ? source->target : "", false));
   Text text = text_new(&session.arena);
   char *translated = ok && translate(&session, emission, &text) ? strdup(text.data) : NULL;
   session_close(&session, messages);

@@ -14,7 +14,7 @@ bool run_legalize_scalars(MlirOperation root, const char *target);
 bool run_fuse_pointwise(MlirOperation root, const char *target);
 bool run_concretize_allocs(MlirOperation root, const char *target);
 bool run_lower_to_kernels(MlirOperation module, const char *target);
-bool run_verify_target(MlirOperation module, const char *target);
+bool run_verify_target(MlirOperation module, const char *target, bool is_strict);
 bool run_lower_to_upstream(MlirOperation module);
 // Writes the kernel report to a file: Graphviz if its name ends in .dot, standard error for "-".
 bool run_report(MlirOperation module, const char *path);
