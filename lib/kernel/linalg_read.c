@@ -336,5 +336,10 @@ Loop *linalg_read(LoopReader *reader, MlirOperation op) {
         (i >= first_output && !writes_each_element_once(loop, access)))
       return NULL;
   }
-  return read_region(&region, op, first_output);
+  if (!read_region(&region, op, first_output))
+    return NULL;
+  for (int i = 0; i < count && !has_extents(loop); i++) // The body may not read what gives a size.
+    if (!is_per_row(loop, &region.operands[i]))
+      loop_add_input(loop, region.operands[i]);
+  return loop;
 }

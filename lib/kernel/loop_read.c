@@ -21,7 +21,8 @@ static bool has_reducing_formula(MlirOperation op) {
 }
 
 bool is_loop_op(MlirOperation op) {
-  return is_pointwise(op) || has_reducing_formula(op) || op_is(op, "npu.stages");
+  return is_pointwise(op) || has_reducing_formula(op) || op_is(op, "npu.stages") ||
+         (op_in(op, "linalg.") && glue_reduced_axes(op));
 }
 
 // Upstream ops that a body holds as simpler ones.

@@ -8,12 +8,12 @@
 func.func @f(%a: !m, %b: !m, %v: !v, %s: f32) -> (!m, !v, !v, !v) {
   %p = linalg.matmul ins(%a, %a : !m, !m) outs(%b : !m) -> !m
   %q = linalg.matmul ins(%p, %b : !m, !m) outs(%a : !m) -> !m
-  %sums = linalg.reduce { arith.addf } ins(%q : !m) outs(%v : !v) dimensions = [0]
-  %products = linalg.reduce { arith.mulf } ins(%q : !m) outs(%v : !v) dimensions = [0]
+  %differences = linalg.reduce { arith.subf } ins(%q : !m) outs(%v : !v) dimensions = [0]
+  %quotients = linalg.reduce { arith.divf } ins(%q : !m) outs(%v : !v) dimensions = [0]
   %scaled = linalg.reduce ins(%q : !m) outs(%v : !v) dimensions = [0] (%x: f32, %sum: f32) {
     %term = arith.mulf %x, %s : f32
-    %next = arith.addf %term, %sum : f32
+    %next = arith.subf %term, %sum : f32
     linalg.yield %next : f32
   }
-  return %q, %sums, %products, %scaled : !m, !v, !v, !v
+  return %q, %differences, %quotients, %scaled : !m, !v, !v, !v
 }

@@ -1,8 +1,9 @@
-"""Random programs: pointwise ops, and the views, stores and control flow between them."""
+"""Random programs: pointwise ops and reductions, among views, stores and control flow."""
 
 import math
 
 import pointwise
+import reducing
 from builder import SIGNLESS, Builder, listed, typed
 from program import FLOATS, Dim, Program, Shape, Statement, Value
 
@@ -125,14 +126,6 @@ def matmul(b: Builder) -> None:
     pointwise.named(b, "matmul", [left, right], b.exactly(left.dtype, (left.shape[0], columns)))
 
 
-def reduce(b: Builder) -> None:
-    source = b.tensor(SIGNLESS, least_rank=1)
-    at = b.rng.randrange(len(source.shape))
-    start = b.exactly(source.dtype, source.shape[:at] + source.shape[at + 1 :])
-    name = f"reduce {{ {pointwise.binary_op(b, source.dtype)} }}"
-    pointwise.named(b, name, [source], start, f"dimensions = [{at}]")
-
-
 def extract(b: Builder) -> None:
     source = b.tensor(SIGNLESS)
     if all(dim.size for dim in source.shape):
@@ -184,7 +177,8 @@ STEPS = {
     concat: 2,
     cast: 1,
     matmul: 2,
-    reduce: 2,
+    reducing.graph_reduction: 5,
+    reducing.linalg_reduction: 3,
     extract: 1,
     control_flow: 1,
 }

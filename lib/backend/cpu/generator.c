@@ -2,10 +2,12 @@
 //     compute what is uniform along it
 //     for (start = 0; start < columns; start += lanes)
 //       load, compute and store the vector at min(start, columns - lanes)
+//
+// With a total for each column, the two loops change places, so that totals stay in registers.
 #include "backend/cpu/generator.h"
 
 #include "backend/cpu/ops.h"
-#include "backend/cpu/streams.h"
+#include "backend/cpu/totals.h"
 #include "backend/expand.h"
 
 // Several vectors at a time hide latency, but a long body has enough work in one.
@@ -14,7 +16,8 @@ enum { MOST_COST_FOR_FOUR = 100, MOST_COST_FOR_TWO = 200 };
 int cpu_lanes(const CpuFeatures *features, const Loop *loop) {
   int widest = 2;
   FOR_EACH (node, loop->body.nodes)
-    widest = (int)max64(widest, is_half(node->type) ? 4 : TYPES[node->type].bytes);
+    if (node->type != NPU_INDEX || SCALAR_OPS[node->op].kind != KIND_LEAF)
+      widest = (int)max64(widest, is_half(node->type) ? 4 : TYPES[node->type].bytes);
   int lanes = features->vector_bytes / (int)min64(widest, 4);
   int cost = (loop_cost(loop) + loop->inputs.count) * (widest == 8 ? 4 : 1);
   int vectors = cost <= MOST_COST_FOR_FOUR ? 4 : cost <= MOST_COST_FOR_TWO ? 2 : 1;
@@ -40,11 +43,12 @@ static bool *find_varying(const Generator *generator, Arena *arena) {
   return varies;
 }
 
-static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
+static void emit_nodes(Generator *generator, bool varying) {
   VectorEmitter *vectors = &generator->vectors;
   for (int n = 0; n < vectors->loop->body.nodes.count; n++) {
     const Node *node = node_at(&vectors->loop->body, n);
-    if (varies[n] != varying || node->op == OP_SUBSCRIPT || vectors->values[n].vector)
+    if (generator->varies[n] != varying || node->op == OP_SUBSCRIPT || node->op == OP_REDUCE ||
+        vectors->values[n].vector)
       continue;
     bool reads = SCALAR_OPS[node->op].kind == KIND_LEAF && node->op != OP_CONSTANT;
     vectors->values[n] = reads ? read_leaf(generator, node) : emit_node(vectors, node);
@@ -53,14 +57,14 @@ static void emit_nodes(Generator *generator, const bool *varies, bool varying) {
 
 // A loop that runs at least once, and carries the faults.
 typedef struct {
-  LLVMBasicBlockRef head;
+  LLVMBasicBlockRef entry, head;
   LLVMValueRef counter, faults;
 } Repeat;
 
 static Repeat begin_repeat(Generator *generator) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder);
-  Repeat repeat = {new_block(vectors)};
+  Repeat repeat = {from, new_block(vectors)};
   LLVMBuildBr(vectors->builder, repeat.head);
   LLVMPositionBuilderAtEnd(vectors->builder, repeat.head);
   repeat.counter = LLVMBuildPhi(vectors->builder, generator->word, "");
@@ -107,40 +111,66 @@ static void place_vector(Generator *generator, LLVMValueRef start, LLVMValueRef 
         vector_of(vectors, integer(vectors, 1)), "");
 }
 
-static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function,
-                       int stream_count) {
-  VectorEmitter *vectors = &generator->vectors;
-  LLVMBuilderRef builder = vectors->builder;
-  LLVMValueRef streams = LLVMGetParam(function, 0), columns = LLVMGetParam(function, 1);
-  LLVMValueRef last = LLVMBuildSub(builder, columns, word(generator, vectors->lanes), ""),
-               mask = generator->modes[0] & STREAM_MASKED ? last_mask(generator, columns) : NULL;
-  const bool *varies = find_varying(generator, arena);
-  LLVMBasicBlockRef entry = LLVMGetInsertBlock(builder);
+static Repeat begin_rows(Generator *generator, int stream_count) {
   for (int i = 0; i < stream_count; i++)
     generator->rows[i] =
-        load_field(generator, generator->pointer, streams, sizeof(Stream) * (size_t)i);
-
+        load_field(generator, generator->pointer, generator->streams, sizeof(Stream) * (size_t)i);
   Repeat rows = begin_repeat(generator);
   for (int i = 0; i < stream_count; i++) {
     LLVMValueRef first = generator->rows[i];
-    generator->rows[i] = LLVMBuildPhi(builder, generator->pointer, "");
-    LLVMAddIncoming(generator->rows[i], &first, &entry, 1);
+    generator->rows[i] = LLVMBuildPhi(generator->vectors.builder, generator->pointer, "");
+    LLVMAddIncoming(generator->rows[i], &first, &rows.entry, 1);
   }
-  emit_nodes(generator, varies, false);
-  Repeat along = begin_repeat(generator);
-  place_vector(generator, along.counter, last, mask);
-  emit_nodes(generator, varies, true);
-  emit_stores(generator);
-  end_repeat(generator, along, vectors->lanes, columns);
-  LLVMBasicBlockRef end_of_row = LLVMGetInsertBlock(builder);
+  return rows;
+}
+
+static void end_rows(Generator *generator, Repeat rows, int stream_count, LLVMValueRef count) {
+  LLVMBasicBlockRef end_of_row = LLVMGetInsertBlock(generator->vectors.builder);
   for (int i = 0; i < stream_count; i++) {
     size_t at = sizeof(Stream) * (size_t)i + offsetof(Stream, row_step);
-    LLVMValueRef next =
-        advance(generator, generator->rows[i], load_field(generator, generator->word, streams, at));
+    LLVMValueRef next = advance(generator, generator->rows[i],
+                                load_field(generator, generator->word, generator->streams, at));
     LLVMAddIncoming(generator->rows[i], &next, &end_of_row, 1);
   }
-  end_repeat(generator, rows, 1, LLVMGetParam(function, 2));
-  LLVMBuildRet(builder, vectors->faults);
+  end_repeat(generator, rows, 1, count);
+}
+
+static void emit_vector(Generator *generator, Accumulators totals) {
+  emit_nodes(generator, true);
+  emit_stores(generator);
+  accumulate(generator, totals);
+}
+
+static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function,
+                       int stream_count) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMValueRef columns = generator->columns = LLVMGetParam(function, 1);
+  LLVMValueRef last = LLVMBuildSub(vectors->builder, columns, word(generator, vectors->lanes), ""),
+               mask = generator->modes[0] & STREAM_MASKED ? last_mask(generator, columns) : NULL;
+  generator->streams = LLVMGetParam(function, 0);
+  generator->varies = find_varying(generator, arena);
+  if (totals_are_columns(generator)) {
+    Repeat along = begin_repeat(generator);
+    place_vector(generator, along.counter, last, mask);
+    Repeat rows = begin_rows(generator, stream_count);
+    Accumulators totals = begin_totals(generator, arena, rows.entry);
+    emit_nodes(generator, false);
+    emit_vector(generator, totals);
+    end_rows(generator, rows, stream_count, LLVMGetParam(function, 2));
+    end_totals(generator, totals);
+    end_repeat(generator, along, vectors->lanes, columns);
+  } else {
+    Repeat rows = begin_rows(generator, stream_count);
+    emit_nodes(generator, false);
+    Repeat along = begin_repeat(generator);
+    Accumulators totals = begin_totals(generator, arena, along.entry);
+    place_vector(generator, along.counter, last, mask);
+    emit_vector(generator, totals);
+    end_repeat(generator, along, vectors->lanes, columns);
+    end_totals(generator, totals);
+    end_rows(generator, rows, stream_count, LLVMGetParam(function, 2));
+  }
+  LLVMBuildRet(vectors->builder, vectors->faults);
 }
 
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,

@@ -8,21 +8,27 @@
 
 // A kernel has a stream for each input, then each output, then each loop that the body counts.
 typedef struct {
-  char *data;       // An NpuTensor for a table; for a counter that is not staged, its value.
-  int64_t row_step; // What to add to `data` for the next row.
+  char *data;          // An NpuTensor for a table; for a counter that is not staged, its value.
+  int64_t row_step;    // What to add to `data` for the next row.
+  int64_t column_step; // Read only for STREAM_ANY_STRIDE.
 } Stream;
 
 // A stream's mode is its stride along a row, in elements, or one of the later values here. An
 // output with a stride of n is one of n in a row, whose elements interleave to fill their memory.
+// A table is dense if its last dimension is.
+//
+// An output whose node is a reduction is a total, which a call combines its elements into: one for
+// each row if it is uniform, or for each column if it is dense. Totals come last.
 enum {
   STREAM_UNIFORM = 0,
   STREAM_DENSE = 1,
   MAX_STRIDE = 8,
-  STREAM_STRIDE = 15,   // The bits that hold it.
-  STREAM_COUNTING = 16, // A counter that goes up by one along the row.
-  STREAM_FIXED = 32,    // A counter that keeps its value along the row.
-  STREAM_BYPASS = 64,   // Added to an output's stride: it is aligned, and written around the cache.
-  STREAM_MASKED = 128,  // Added to every stream's mode or to none: see CpuFunction.
+  STREAM_ANY_STRIDE = 15, // Each element is read or written by itself.
+  STREAM_STRIDE = 15,     // The bits that hold it.
+  STREAM_COUNTING = 16,   // A counter that goes up by one along the row.
+  STREAM_FIXED = 32,      // A counter that keeps its value along the row.
+  STREAM_BYPASS = 64,  // Added to an output's stride: it is aligned, and written around the cache.
+  STREAM_MASKED = 128, // Added to every stream's mode or to none: see CpuFunction.
 };
 
 enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
@@ -31,8 +37,8 @@ enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
 typedef void ScalarFallback(int op, int type, void *a, const void *b, int count);
 
 // `columns` is at least the kernel's lanes, and the last vector of a row may overlap the one
-// before. If streams are masked, it is cut short instead; their strides are then at most 1. Returns
-// the faults that it met.
+// before. If streams are masked, it is cut short instead; their strides are then 0, 1 or any. With
+// totals, vectors must not overlap. Returns the faults that it met.
 typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows,
                         ScalarFallback *fallback);
 

@@ -1,6 +1,7 @@
 #include "backend/cpu/kernel.h"
 
 #include "backend/cpu/jit.h"
+#include "backend/cpu/stage_plan.h"
 
 #include <stdlib.h>
 
@@ -45,10 +46,14 @@ CpuKernel *cpu_kernel_create(Arena *arena, const Loop *original) {
     bytes += loop_operand(loop, s)->map.rows ? TYPES[loop_operand(loop, s)->type].bytes : 0;
   // Two vector ops and 32 bytes a cycle.
   kernel->cost = 1 + max64(loop_cost(loop) * 32 / cpu_features()->vector_bytes, bytes / 2);
+  for (int keeps = 0; loop->reduced && keeps <= 1; keeps++)
+    kernel->plans[keeps] = stage_plan_create(arena, kernel, keeps);
   return kernel;
 }
 
 void cpu_kernel_destroy(CpuKernel *kernel) {
+  for (int keeps = 0; kernel->plans[0] && keeps <= 1; keeps++)
+    stage_plan_destroy(kernel->plans[keeps]);
   for (Variant *variant = kernel->variants, *next; variant; variant = next) {
     next = variant->next;
     free(variant);

@@ -16,6 +16,8 @@ typedef struct {
   int64_t cost;       // Of one element, in sixteenths of a cycle.
   int copies;         // Of each output, in a row: the size of the axis that was unrolled, or 1.
   const int *origins; // If one was, the number that each operand had.
+  struct StagePlan
+      *plans[2]; // If it reduces: one that keeps nothing for each element, and one that may.
   // Both are made when a launch first needs them.
   _Atomic(struct Variant *) variants;
   _Atomic(struct Unrolled *) unrolled;
@@ -24,6 +26,15 @@ typedef struct {
 // Copies the loop into the arena.
 CpuKernel *cpu_kernel_create(Arena *arena, const Loop *loop);
 void cpu_kernel_destroy(CpuKernel *kernel);
+
+static inline int table_mode(const char *stream) {
+  const NpuTensor *table = (const NpuTensor *)stream;
+  return table->strides[table->rank - 1] == 1 ? STREAM_DENSE : STREAM_UNIFORM;
+}
+// A counter's value is kept as an address, so this cannot be pointer arithmetic.
+static inline char *offset_by(const char *data, int64_t bytes) {
+  return (char *)((uintptr_t)data + (uintptr_t)bytes);
+}
 
 // NULL if LLVM fails.
 CpuFunction *kernel_function(CpuKernel *kernel, int lanes, const uint8_t *modes);

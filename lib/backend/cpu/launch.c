@@ -4,6 +4,7 @@
 #include "backend/cpu/memory.h"
 #include "backend/cpu/nest.h"
 #include "backend/cpu/tensors.h"
+#include "kernel/stages.h"
 #include "schedule/axes.h"
 
 // Adds the stream's step along each axis, after checking that no index leaves the tensor.
@@ -54,18 +55,35 @@ static const char *launch_on_copy(CpuKernel *kernel, const NpuTensor *const *ope
   return error;
 }
 
+// Returns the axes that have no steps.
+static unsigned find_sizes(Nest *nest, const NpuTensor *const *operands) {
+  const Loop *loop = nest->kernel->loop;
+  IndexMap map = loop->outputs.items[0].map;
+  unsigned empty = 0;
+  for (int axis = 0; axis < loop->rank; axis++) {
+    nest->sizes[axis] = loop->sizes[axis].constant;
+    for (int dim = 0; !is_reduced(loop, axis) && dim < map.rows; dim++)
+      if (map_row(map, dim)[1 + axis])
+        nest->sizes[axis] = operands[loop->inputs.count]->sizes[dim];
+    if (nest->sizes[axis] == DYNAMIC) {
+      Extent extent = loop_extent(loop, axis);
+      nest->sizes[axis] = operands[extent.operand]->sizes[extent.dim];
+    }
+    empty |= nest->sizes[axis] ? 0 : 1U << axis;
+  }
+  return empty;
+}
+
 // Fails if an index would leave its tensor.
-static bool place_streams(Nest *nest, const NpuTensor *const *operands, bool is_empty) {
+static bool place_streams(Nest *nest, const NpuTensor *const *operands, unsigned empty) {
   const CpuKernel *kernel = nest->kernel;
   const Loop *loop = kernel->loop;
-  IndexMap map = loop->outputs.items[0].map;
-  for (int counter = 0; counter < loop->rank; counter++)
-    for (int dim = 0; dim < map.rows; dim++)
-      if (map_row(map, dim)[1 + counter])
-        nest->sizes[counter] = operands[loop->inputs.count]->sizes[dim];
-  for (int s = 0; s < kernel->operand_count; s++)
-    if (!place_stream(nest, s, loop_operand(loop, s), operands[s], nest->sizes, is_empty))
+  for (int s = 0; s < kernel->operand_count; s++) {
+    const Access *access = loop_operand(loop, s);
+    bool is_untouched = empty && (empty & ~loop->reduced || empty & access_axes(access));
+    if (!place_stream(nest, s, access, operands[s], nest->sizes, is_untouched))
       return false;
+  }
   for (int s = kernel->operand_count; s < kernel->stream_count; s++) {
     nest->data[s] = NULL;
     nest->bytes[s] = 0;
@@ -74,11 +92,14 @@ static bool place_streams(Nest *nest, const NpuTensor *const *operands, bool is_
   return true;
 }
 
-static bool writes_an_element_twice(const Nest *nest) {
-  for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count; s++)
-    for (int dim = 0; dim < nest->rank; dim++)
-      if (!nest->steps[dim][s])
+static bool writes_an_element_twice(const Nest *nest, unsigned empty) {
+  const Loop *loop = nest->kernel->loop;
+  for (int s = loop->inputs.count; s < nest->kernel->operand_count; s++) {
+    unsigned axes = loop->reduced ? access_axes(loop_operand(loop, s)) : ~0U;
+    for (int dim = 0; dim < nest->rank && !(axes & empty); dim++)
+      if (!nest->steps[dim][s] && nest->sizes[dim] > 1 && axes & 1U << dim)
         return true;
+  }
   return false;
 }
 
@@ -99,6 +120,13 @@ static int axis_to_unroll(const Nest *nest, const int64_t *sizes, const int64_t 
       return kernel->counted[i];
   }
   return -1;
+}
+
+static const char *fault_message(int faults) {
+  return faults & SWEEP_FAILED ? "could not compile the kernel, or find memory to run it"
+         : faults & KERNEL_DIVIDES_BY_ZERO    ? DIVISION_BY_ZERO
+         : faults & KERNEL_INDEX_OUT_OF_RANGE ? "index out of range"
+                                              : NULL;
 }
 
 typedef enum { APART, IN_PLACE, MAY_OVERLAP } Sharing;
@@ -128,36 +156,33 @@ static const char *launch(CpuKernel *kernel, const NpuTensor *const *operands, S
   nest.in_place = sharing == IN_PLACE;
   for (int counter = 0; counter < loop->rank; counter++)
     nest.steps[counter] = steps[counter];
-  bool is_empty = tensor_elements(operands[loop->inputs.count]) == 0;
-  if (!place_streams(&nest, operands, is_empty))
+  unsigned empty = find_sizes(&nest, operands);
+  if (!place_streams(&nest, operands, empty))
     return "an operand is smaller than the loop that reads it";
-  if (is_empty)
+  if (empty & ~loop->reduced) // An empty row still has a result.
     return NULL;
   int64_t sizes[NPU_MAX_RANK];
   memcpy(sizes, nest.sizes, sizeof sizes);
-  nest_join(&nest);
+  if (!loop->reduced)
+    nest_join(&nest);
 
   if (sharing == MAY_OVERLAP) {
-    if (writes_an_element_twice(&nest))
+    if (writes_an_element_twice(&nest, empty))
       return "more than one element of the written-to tensor refers to a single memory location";
     int overlapped = find_overlap(&nest, operands);
     if (overlapped >= 0)
       return launch_on_copy(kernel, operands, overlapped);
   }
+  if (loop->reduced)
+    return fault_message(sweep_stages(&nest));
   int counter = axis_to_unroll(&nest, sizes, steps[0]);
   CpuKernel *unrolled = counter < 0 ? NULL : kernel_unrolled(kernel, counter, (int)sizes[counter]);
   if (unrolled)
     return launch_unrolled(unrolled, operands, nest.in_place);
   nest_arrange(&nest, steps[loop->rank]);
-  int faults = sweep(&nest);
-  return faults & SWEEP_FAILED ? "could not compile the kernel, or find memory to run it"
-         : faults & KERNEL_DIVIDES_BY_ZERO    ? DIVISION_BY_ZERO
-         : faults & KERNEL_INDEX_OUT_OF_RANGE ? "index out of range"
-                                              : NULL;
+  return fault_message(sweep(&nest));
 }
 
 const char *cpu_launch(CpuKernel *kernel, const NpuTensor *const *operands, bool may_overlap) {
-  if (kernel->loop->reduced)
-    return "the CPU back end does not take kernels that reduce";
   return launch(kernel, operands, may_overlap ? MAY_OVERLAP : APART);
 }

@@ -26,5 +26,12 @@ enum { SWEEP_FAILED = 4 };
 
 // Runs an arranged nest. Returns the kernel's faults, or SWEEP_FAILED.
 int sweep(const Nest *nest);
+// The same for a kernel that reduces, whose nest has the loop's own axes and at least one row.
+int sweep_stages(const Nest *nest);
+
+// 1 unless that many steps of that cost are worth waking the others for.
+int threads_for(int64_t steps, int64_t cost);
+// Whether work that moves so many bytes should write around the cache.
+bool exceeds_cache(int64_t bytes);
 
 #endif

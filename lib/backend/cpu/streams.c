@@ -27,12 +27,93 @@ static int mode_of(const Generator *generator, int stream) {
   return generator->modes[stream] & ~STREAM_MASKED;
 }
 
+// Without AVX-512 a mask is slow, so only the last vector of a row takes that way.
+typedef struct {
+  LLVMBasicBlockRef whole, masked, after; // Null where a mask is always used.
+} Fork;
+
+static Fork begin_whole(Generator *generator) {
+  VectorEmitter *vectors = &generator->vectors;
+  if (vectors->features->has_avx512)
+    return (Fork){0};
+  Fork fork = {new_block(vectors), new_block(vectors), new_block(vectors)};
+  LLVMValueRef last =
+      LLVMBuildSub(vectors->builder, generator->columns, word(generator, vectors->lanes), "");
+  LLVMBuildCondBr(vectors->builder,
+                  LLVMBuildICmp(vectors->builder, LLVMIntSGT, generator->column, last, ""),
+                  fork.masked, fork.whole);
+  LLVMPositionBuilderAtEnd(vectors->builder, fork.whole);
+  return fork;
+}
+
+static void go_on_in(Generator *generator, Fork fork, LLVMBasicBlockRef next) {
+  LLVMBuildBr(generator->vectors.builder, fork.after);
+  LLVMPositionBuilderAtEnd(generator->vectors.builder, next);
+}
+
 // Spare lanes repeat the first, so that they raise no fault and take no slow path of their own.
 static LLVMValueRef load_masked(Generator *generator, LLVMTypeRef element, LLVMValueRef address) {
-  LLVMValueRef spare = splat(&generator->vectors, load(generator, element, address));
-  return call_intrinsic(&generator->vectors, "llvm.masked.load",
-                        (LLVMTypeRef[]){LLVMTypeOf(spare), generator->pointer}, 2,
-                        (LLVMValueRef[]){address, generator->mask, spare}, 3);
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMTypeRef type = vector_of(vectors, element);
+  LLVMValueRef ways[2];
+  Fork fork = begin_whole(generator);
+  if (fork.whole) {
+    ways[0] = load(generator, type, address);
+    go_on_in(generator, fork, fork.masked);
+  }
+  LLVMValueRef spare = splat(vectors, load(generator, element, address));
+  ways[1] = call_intrinsic(vectors, "llvm.masked.load", (LLVMTypeRef[]){type, generator->pointer},
+                           2, (LLVMValueRef[]){address, generator->mask, spare}, 3);
+  if (!fork.whole)
+    return ways[1];
+  go_on_in(generator, fork, fork.after);
+  LLVMValueRef loaded = LLVMBuildPhi(vectors->builder, type, "");
+  LLVMAddIncoming(loaded, ways, (LLVMBasicBlockRef[]){fork.whole, fork.masked}, 2);
+  return loaded;
+}
+
+static void store_masked(Generator *generator, LLVMValueRef vector, LLVMValueRef address) {
+  VectorEmitter *vectors = &generator->vectors;
+  Fork fork = begin_whole(generator);
+  if (fork.whole) {
+    LLVMSetAlignment(LLVMBuildStore(vectors->builder, vector, address), 1);
+    go_on_in(generator, fork, fork.masked);
+  }
+  call_intrinsic(vectors, "llvm.masked.store",
+                 (LLVMTypeRef[]){LLVMTypeOf(vector), generator->pointer}, 2,
+                 (LLVMValueRef[]){vector, address, generator->mask}, 3);
+  if (fork.whole)
+    go_on_in(generator, fork, fork.after);
+}
+
+// The column of each lane, plus `first`. Spare lanes repeat the first lane's.
+static LLVMValueRef lane_columns(Generator *generator, LLVMValueRef first) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMBuilderRef builder = vectors->builder;
+  LLVMValueRef numbers[MAX_LANES];
+  for (int i = 0; i < vectors->lanes; i++)
+    numbers[i] = word(generator, i);
+  LLVMValueRef steps = LLVMConstVector(numbers, (unsigned)vectors->lanes);
+  if (generator->mask)
+    steps = LLVMBuildSelect(builder, generator->mask, steps, LLVMConstNull(LLVMTypeOf(steps)), "");
+  return LLVMBuildAdd(builder, splat(vectors, LLVMBuildAdd(builder, first, generator->column, "")),
+                      steps, "");
+}
+
+static LLVMValueRef lane_addresses(Generator *generator, int stream) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMValueRef step = load_field(generator, generator->word, generator->streams,
+                                 sizeof(Stream) * (size_t)stream + offsetof(Stream, column_step));
+  return advance(generator, generator->rows[stream],
+                 LLVMBuildMul(vectors->builder, lane_columns(generator, word(generator, 0)),
+                              splat(vectors, step), ""));
+}
+
+static LLVMValueRef load_each(Generator *generator, LLVMTypeRef element, LLVMValueRef addresses,
+                              LLVMValueRef mask) {
+  LLVMTypeRef types[] = {vector_of(&generator->vectors, element), LLVMTypeOf(addresses)};
+  LLVMValueRef arguments[] = {addresses, mask, LLVMConstNull(types[0])};
+  return call_intrinsic(&generator->vectors, "llvm.masked.gather", types, 2, arguments, 3);
 }
 
 // `offset` is in elements, from the current column.
@@ -60,13 +141,17 @@ static void prefetch(Generator *generator, LLVMValueRef address, int bytes) {
 }
 
 // Loads the vectors that the elements lie in. The last ends with the last element.
-static Lanes load_stream(Generator *generator, int stream, NpuType type) {
+Lanes load_stream(Generator *generator, int stream, NpuType type) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMTypeRef element = memory_type(vectors, type);
   int stride = mode_of(generator, stream), lanes = vectors->lanes, picks[MAX_LANES];
   if (stride == STREAM_UNIFORM)
     return from_memory(vectors, type,
                        splat(vectors, load(generator, element, generator->rows[stream])));
+  if (stride == STREAM_ANY_STRIDE)
+    return from_memory(vectors, type,
+                       load_each(generator, element, lane_addresses(generator, stream),
+                                 splat_integer(vectors, 1, 1)));
   if (generator->mask)
     return from_memory(
         vectors, type,
@@ -93,45 +178,83 @@ static Lanes read_counter(Generator *generator, int stream) {
   LLVMBuilderRef builder = vectors->builder;
   if (mode_of(generator, stream) == STREAM_DENSE)
     return load_stream(generator, stream, NPU_INDEX);
-  LLVMValueRef first = LLVMBuildPtrToInt(builder, generator->rows[stream], generator->word, ""),
-               numbers[MAX_LANES];
-  if (mode_of(generator, stream) == STREAM_FIXED)
-    return (Lanes){splat(vectors, first)};
-  for (int i = 0; i < vectors->lanes; i++)
-    numbers[i] = word(generator, i);
-  LLVMValueRef steps = LLVMConstVector(numbers, (unsigned)vectors->lanes);
-  if (generator->mask)
-    steps = LLVMBuildSelect(builder, generator->mask, steps, LLVMConstNull(LLVMTypeOf(steps)), "");
-  return (Lanes){LLVMBuildAdd(
-      builder, splat(vectors, LLVMBuildAdd(builder, first, generator->column, "")), steps, "")};
+  LLVMValueRef first = LLVMBuildPtrToInt(builder, generator->rows[stream], generator->word, "");
+  return (Lanes){mode_of(generator, stream) == STREAM_FIXED ? splat(vectors, first)
+                                                            : lane_columns(generator, first)};
+}
+
+static LLVMValueRef table_field(Generator *generator, const Node *gather, size_t list, int dim) {
+  return load_field(generator, generator->word, generator->rows[gather->detail],
+                    list + sizeof(int64_t) * (size_t)dim);
+}
+
+static LLVMValueRef table_element(Generator *generator, const Node *gather, LLVMValueRef offset) {
+  LLVMValueRef data = load_field(generator, generator->pointer, generator->rows[gather->detail],
+                                 offsetof(NpuTensor, data));
+  return LLVMBuildGEP2(generator->vectors.builder, memory_type(&generator->vectors, gather->type),
+                       data, &offset, 1, "");
+}
+
+// Whether the lanes read one element, or a run of a dense table as an embedding does.
+static bool gathers_together(const Generator *generator, const Node *node, const int *indices,
+                             int rank) {
+  for (int dim = 0; dim + 1 < rank; dim++)
+    if (generator->varies[indices[dim]])
+      return false;
+  const Node *last = node_at(&generator->vectors.loop->body, indices[rank - 1]);
+  return !generator->varies[indices[rank - 1]] ||
+         (last->op == OP_INDEX && mode_of(generator, (int)node->detail) == STREAM_DENSE &&
+          mode_of(generator, generator->counter_streams[last->detail]) == STREAM_COUNTING);
+}
+
+static Lanes gather_together(Generator *generator, const Node *node, const int *indices, int rank) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMBuilderRef builder = vectors->builder;
+  bool is_run = generator->varies[indices[rank - 1]];
+  LLVMValueRef offset = word(generator, 0), inside = LLVMConstAllOnes(integer(vectors, 1));
+  for (int dim = 0; dim < rank; dim++) {
+    LLVMValueRef index = LLVMBuildExtractElement(builder, vectors->values[indices[dim]].vector,
+                                                 word(generator, 0), "");
+    LLVMValueRef stride = table_field(generator, node, offsetof(NpuTensor, strides), dim);
+    offset = LLVMBuildAdd(builder, offset, LLVMBuildMul(builder, index, stride, ""), "");
+    if (is_run && dim + 1 == rank) { // The row's last column stands for them all.
+      LLVMValueRef ahead = LLVMBuildSub(builder, generator->columns, generator->column, "");
+      index =
+          LLVMBuildAdd(builder, index, LLVMBuildSub(builder, ahead, word(generator, 1), ""), "");
+    }
+    LLVMValueRef size = table_field(generator, node, offsetof(NpuTensor, sizes), dim);
+    inside = LLVMBuildAnd(builder, inside, LLVMBuildICmp(builder, LLVMIntULT, index, size, ""), "");
+  }
+  raise_unless(vectors, inside, KERNEL_INDEX_OUT_OF_RANGE);
+  LLVMValueRef address = LLVMBuildSelect(builder, inside, table_element(generator, node, offset),
+                                         vectors->scratch[0], "");
+  LLVMTypeRef element = memory_type(vectors, node->type);
+  return from_memory(vectors, node->type,
+                     !is_run           ? splat(vectors, load(generator, element, address))
+                     : generator->mask ? load_masked(generator, element, address)
+                                       : load(generator, vector_of(vectors, element), address));
 }
 
 static Lanes gather(Generator *generator, const Node *node) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBuilderRef builder = vectors->builder;
-  LLVMValueRef table = generator->rows[node->detail], offset = splat_integer(vectors, 64, 0),
-               inside = splat_integer(vectors, 1, 1);
   int indices[NPU_MAX_RANK], rank = gather_indices(&vectors->loop->body, node, indices);
+  if (gathers_together(generator, node, indices, rank))
+    return gather_together(generator, node, indices, rank);
+  LLVMValueRef offset = splat_integer(vectors, 64, 0), inside = splat_integer(vectors, 1, 1);
   for (int dim = 0; dim < rank; dim++) {
     LLVMValueRef index = vectors->values[indices[dim]].vector;
-    LLVMValueRef size = load_field(generator, generator->word, table,
-                                   offsetof(NpuTensor, sizes) + sizeof(int64_t) * (size_t)dim);
-    LLVMValueRef stride = load_field(generator, generator->word, table,
-                                     offsetof(NpuTensor, strides) + sizeof(int64_t) * (size_t)dim);
+    LLVMValueRef size = table_field(generator, node, offsetof(NpuTensor, sizes), dim);
+    LLVMValueRef stride = table_field(generator, node, offsetof(NpuTensor, strides), dim);
     inside = LLVMBuildAnd(builder, inside,
                           LLVMBuildICmp(builder, LLVMIntULT, index, splat(vectors, size), ""), "");
     offset =
         LLVMBuildAdd(builder, offset, LLVMBuildMul(builder, index, splat(vectors, stride), ""), "");
   }
   raise_if(vectors, LLVMBuildNot(builder, inside, ""), KERNEL_INDEX_OUT_OF_RANGE);
-  LLVMTypeRef element = memory_type(vectors, node->type);
-  LLVMValueRef addresses = LLVMBuildGEP2(
-      builder, element, load_field(generator, generator->pointer, table, offsetof(NpuTensor, data)),
-      &offset, 1, "");
-  LLVMTypeRef types[] = {vector_of(vectors, element), LLVMTypeOf(addresses)};
-  LLVMValueRef arguments[] = {addresses, inside, LLVMConstNull(types[0])};
   return from_memory(vectors, node->type,
-                     call_intrinsic(vectors, "llvm.masked.gather", types, 2, arguments, 3));
+                     load_each(generator, memory_type(vectors, node->type),
+                               table_element(generator, node, offset), inside));
 }
 
 static int stream_of(const Generator *generator, const Node *node) {
@@ -152,13 +275,20 @@ Lanes read_leaf(Generator *generator, const Node *leaf) {
                                 : gather(generator, leaf);
 }
 
-static void store(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector) {
+// Spare lanes have the first lane's value and address, so they need no mask.
+static void store_each(Generator *generator, int stream, LLVMValueRef vector) {
+  VectorEmitter *vectors = &generator->vectors;
+  LLVMValueRef arguments[] = {vector, lane_addresses(generator, stream),
+                              splat_integer(vectors, 1, 1)};
+  call_intrinsic(vectors, "llvm.masked.scatter",
+                 (LLVMTypeRef[]){LLVMTypeOf(vector), LLVMTypeOf(arguments[1])}, 2, arguments, 3);
+}
+
+void store_stream(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMValueRef address = element_address(generator, stream, type, offset);
   if (generator->mask) {
-    call_intrinsic(vectors, "llvm.masked.store",
-                   (LLVMTypeRef[]){LLVMTypeOf(vector), generator->pointer}, 2,
-                   (LLVMValueRef[]){vector, address, generator->mask}, 3);
+    store_masked(generator, vector, address);
     return;
   }
   LLVMValueRef stored = LLVMBuildStore(vectors->builder, vector, address);
@@ -176,14 +306,23 @@ void emit_stores(Generator *generator) {
   for (int first = 0, count; first < loop->outputs.count; first += count) {
     const Access *outputs = &loop->outputs.items[first];
     int stream = loop->inputs.count + first, lanes = vectors->lanes, picks[MAX_LANES];
+    if (is_total(loop, outputs))
+      break;
     count = generator->modes[stream] & STREAM_STRIDE;
+    if (count == STREAM_ANY_STRIDE) {
+      store_each(generator, stream,
+                 to_memory(vectors, outputs->type, vectors->values[outputs->node].vector));
+      count = 1;
+      continue;
+    }
     LLVMValueRef values[MAX_STRIDE];
     for (int i = 0; i < count; i++)
       values[i] = to_memory(vectors, outputs->type, vectors->values[outputs[i].node].vector);
     for (int offset = 0; offset < count * lanes; offset += lanes) {
       for (int i = 0; i < lanes; i++)
         picks[i] = (offset + i) % count * lanes + (offset + i) / count;
-      store(generator, stream, outputs->type, offset, pick_lanes(vectors, values, count, picks));
+      store_stream(generator, stream, outputs->type, offset,
+                   pick_lanes(vectors, values, count, picks));
     }
   }
 }

@@ -9,8 +9,9 @@ typedef struct {
   const uint8_t *modes;
   LLVMTypeRef word, pointer;
   LLVMValueRef *rows; // The start of the current row in each stream.
-  LLVMValueRef column;
-  LLVMValueRef mask; // The lanes inside the row, if streams are masked.
+  LLVMValueRef streams, columns, column;
+  LLVMValueRef mask;  // The lanes inside the row, if streams are masked.
+  const bool *varies; // For each node: along a row.
   int counter_streams[NPU_MAX_RANK];
 } Generator;
 
@@ -22,6 +23,14 @@ LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef bas
 bool varies_along_row(const Generator *generator, const Node *leaf);
 // For an input, a counter or a gather.
 Lanes read_leaf(Generator *generator, const Node *leaf);
+Lanes load_stream(Generator *generator, int stream, NpuType type);
+// `offset` is in elements, from the current column.
+void store_stream(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector);
+
+static inline bool is_total(const Loop *loop, const Access *output) {
+  return node_at(&loop->body, output->node)->op == OP_REDUCE;
+}
+// Of the outputs that are not totals.
 void emit_stores(Generator *generator);
 
 #endif

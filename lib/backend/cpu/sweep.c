@@ -51,18 +51,24 @@ static bool fills_memory(const Nest *nest, int s) {
          (copies == 1 || nest->data[first + 1] - nest->data[first] == nest->bytes[s]);
 }
 
+bool exceeds_cache(int64_t bytes) {
+  static atomic_long cache_bytes;
+  if (bytes < 1 << 22)
+    return false;
+  if (!cache_bytes)
+    cache_bytes = min64(max64(sysconf(_SC_LEVEL3_CACHE_SIZE), 1 << 23), 1 << 25);
+  return bytes > cache_bytes;
+}
+
 // A large output that is written once would only push the inputs out of the cache.
 static bool can_bypass_cache(const Nest *nest) {
-  static atomic_long cache_bytes;
   int64_t bytes = 0;
   for (int s = 0; s < nest->kernel->operand_count; s++)
     bytes += nest->steps[0][s] ? nest->bytes[s] : 0;
   for (int dim = 0; dim < nest->rank; dim++)
     bytes *= nest->sizes[dim];
-  if (bytes < 1 << 22 || nest->in_place)
+  if (nest->in_place || !exceeds_cache(bytes))
     return false;
-  if (!cache_bytes)
-    cache_bytes = min64(max64(sysconf(_SC_LEVEL3_CACHE_SIZE), 1 << 23), 1 << 25);
   for (int s = nest->kernel->loop->inputs.count; s < nest->kernel->operand_count;
        s += (int)(nest->steps[0][s] / nest->bytes[s])) {
     uintptr_t bits = (uintptr_t)nest->data[s];
@@ -71,13 +77,15 @@ static bool can_bypass_cache(const Nest *nest) {
     if (bits % LINE || (nest->steps[0][s] != nest->bytes[s] && !fills_memory(nest, s)))
       return false;
   }
-  return bytes > cache_bytes;
+  return true;
 }
 
 static int choose_mode(const Nest *nest, Strip *strip, int s) {
   int64_t step = nest->steps[0][s], bytes = nest->bytes[s];
   bool writes = is_output(nest->kernel, s),
        same_in_all_rows = nest->sizes[1] == 1 || !nest->steps[1][s];
+  if (s < nest->kernel->operand_count && loop_operand(nest->kernel->loop, s)->kind == ACCESS_TABLE)
+    return table_mode(nest->data[s]);
   if (!step && !writes && (!strip->is_flat || same_in_all_rows))
     return bytes ? STREAM_UNIFORM : STREAM_FIXED;
   if (!strip->is_flat && !bytes && step == 1)
@@ -129,11 +137,6 @@ static void stage_counter(int64_t *to, Block from, int64_t rows, int64_t columns
   for (int64_t row = 0; row < rows; row++)
     for (int64_t column = 0; column < columns; column++)
       *to++ = (intptr_t)from.data + row * from.row_step + column * from.column_step;
-}
-
-// A counter's value is kept as an address, so this cannot be pointer arithmetic.
-static char *offset_by(const char *data, int64_t bytes) {
-  return (char *)((uintptr_t)data + (uintptr_t)bytes);
 }
 
 typedef struct {
@@ -262,6 +265,11 @@ __attribute__((constructor)) static void watch_forks(void) {
   pthread_atfork(NULL, NULL, note_fork);
 }
 
+int threads_for(int64_t steps, int64_t cost) {
+  bool stays_alone = steps * cost / 16 < LEAST_WORK_FOR_THREADS || is_forked || omp_in_parallel();
+  return stays_alone ? 1 : omp_get_max_threads();
+}
+
 static int run_strip(const Nest *nest, int64_t first, int64_t columns, bool bypasses) {
   Strip strip;
   strip.first = first;
@@ -272,7 +280,7 @@ static int run_strip(const Nest *nest, int64_t first, int64_t columns, bool bypa
   for (int dim = 1; dim < nest->rank; dim++)
     rows *= nest->sizes[dim];
   int64_t cost = nest->kernel->cost + (strip.staging_bytes ? 8 : 0);
-  if (rows * columns * cost / 16 < LEAST_WORK_FOR_THREADS || is_forked || omp_in_parallel())
+  if (threads_for(rows * columns, cost) == 1)
     return run_share(nest, &strip, rows, 0, 1);
   int faults = 0;
 #pragma omp parallel reduction(| : faults)

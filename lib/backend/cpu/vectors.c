@@ -59,12 +59,15 @@ LLVMValueRef any_lane(VectorEmitter *emitter, LLVMValueRef conditions) {
       LLVMBuildBitCast(emitter->builder, conditions, integer(emitter, emitter->lanes), ""), "");
 }
 
-void raise_if(VectorEmitter *emitter, LLVMValueRef failed, int fault) {
+void raise_unless(VectorEmitter *emitter, LLVMValueRef holds, int fault) {
   LLVMBuilderRef builder = emitter->builder;
   LLVMValueRef raised = LLVMBuildOr(builder, emitter->faults,
                                     LLVMConstInt(integer(emitter, 32), (unsigned)fault, false), "");
-  emitter->faults =
-      LLVMBuildSelect(builder, any_lane(emitter, failed), raised, emitter->faults, "");
+  emitter->faults = LLVMBuildSelect(builder, holds, emitter->faults, raised, "");
+}
+
+void raise_if(VectorEmitter *emitter, LLVMValueRef failed, int fault) {
+  raise_unless(emitter, LLVMBuildNot(emitter->builder, any_lane(emitter, failed), ""), fault);
 }
 
 LLVMBasicBlockRef new_block(const VectorEmitter *emitter) {
@@ -110,8 +113,8 @@ LLVMValueRef pick_lanes(VectorEmitter *emitter, const LLVMValueRef *vectors, int
                  pick_lanes(emitter, vectors + first, count - first, halves[1]), blend, lanes);
 }
 
-static LLVMValueRef run_of_lanes(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef b, int first,
-                                 int count) {
+LLVMValueRef run_of_lanes(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef b, int first,
+                          int count) {
   int picks[MAX_LANES];
   for (int i = 0; i < count; i++)
     picks[i] = first + i;

@@ -46,6 +46,8 @@ LLVMValueRef any_lane(VectorEmitter *emitter, LLVMValueRef conditions);
 enum { ANY_LANE = -1 };
 LLVMValueRef shuffle(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef b, const int *picks,
                      int count);
+LLVMValueRef run_of_lanes(VectorEmitter *emitter, LLVMValueRef a, LLVMValueRef b, int first,
+                          int count);
 LLVMValueRef pick_lanes(VectorEmitter *emitter, const LLVMValueRef *vectors, int count,
                         const int *picks);
 
@@ -56,7 +58,8 @@ LLVMValueRef call_intrinsic(VectorEmitter *emitter, const char *name, LLVMTypeRe
 LLVMValueRef call_by_pieces(VectorEmitter *emitter, LLVMValueRef function, int width,
                             const LLVMValueRef *operands, int arity, const LLVMValueRef *extra,
                             int extra_count);
-// Records `fault` if any lane of `failed` is set.
+// Records `fault` unless a scalar holds, or if any lane of `failed` is set.
+void raise_unless(VectorEmitter *emitter, LLVMValueRef holds, int fault);
 void raise_if(VectorEmitter *emitter, LLVMValueRef failed, int fault);
 
 LLVMBasicBlockRef new_block(const VectorEmitter *emitter);
