@@ -16,7 +16,7 @@ LLVM=/usr/lib/llvm-22/bin
 VENV=build/venv/bin
 BUILD_PACKAGES=(build-essential cmake ninja-build python3 python3-dev libmlir-22-dev mlir-22-tools
   llvm-22-dev llvm-22-tools clang-22 libyaml-dev libjansson-dev zlib1g-dev libzstd-dev)
-TEST_PACKAGES=(git python3-venv clang-format-22 clang-tidy-22 libclang-rt-22-dev)
+TEST_PACKAGES=(git libdnnl2 python3-venv clang-format-22 clang-tidy-22 libclang-rt-22-dev)
 
 step() { printf '\n==> %s\n' "$*"; }
 

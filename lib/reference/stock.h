@@ -1,9 +1,10 @@
-// Runs a function through stock MLIR's lowering and LLVM. Launches and host loops call back into
-// the CPU back end.
+// Runs a function through stock MLIR's lowering and LLVM. Launches, host loops and products call
+// back into the CPU back end.
 #ifndef NPU_REFERENCE_STOCK_H
 #define NPU_REFERENCE_STOCK_H
 
 #include "backend/cpu/launch.h"
+#include "backend/cpu/product.h"
 #include "kernel/kernels.h"
 #include "mlir-c/ExecutionEngine.h"
 #include "npu/Program.h"
@@ -14,17 +15,24 @@
 #define PERTURB_CALLBACK "npu.runtime.perturb"
 #define STACK_CALLBACK "npu.runtime.stack"
 
-// A place where the compiled code calls back: a launch, or a check with its message.
+// A place where the compiled code calls back: a launch, a product, or a check with its message.
 typedef struct {
   const char *where, *message;
   CpuKernel *kernel;
   Ints ranks; // Of the kernel's operands.
+  const Product *product;
 } Site;
+
+typedef struct {
+  const char *symbol;
+  void *data;
+} Constant;
 
 typedef struct {
   MlirExecutionEngine engine;
   void (*entry)(void **);
   VEC(Site) sites;
+  VEC(Constant) constants;
   bool uses_pool; // Stock lowering alone gets malloc, as it does elsewhere.
 } StockProgram;
 
@@ -40,6 +48,7 @@ bool add_runtime_checks(MlirOperation module, bool takes_loops);
 bool add_callbacks(Arena *arena, StockProgram *program, MlirOperation module, Kernels *kernels,
                    bool takes_loops);
 void add_stack_checks(Arena *arena, StockProgram *program, MlirOperation module);
+void detach_constants(Arena *arena, StockProgram *program, MlirOperation module);
 void outline_structured_ops(MlirOperation module);
 void define_values(MlirOperation module);
 void keep_values(MlirOperation module);

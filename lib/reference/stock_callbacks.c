@@ -1,6 +1,6 @@
-// Rewrites launches, host loops and asserts, after bufferization, into calls to the runtime. A
-// launch passes its operands as words: a scalar's bits, or a memref's address, offset, sizes and
-// strides.
+// Rewrites launches, host loops, products and asserts, after bufferization, into calls to the
+// runtime. A launch passes its operands as words: a scalar's bits, or a memref's address, offset,
+// sizes and strides.
 #include "reference/stock.h"
 
 #include "kernel/fit.h"
@@ -81,15 +81,12 @@ static MlirValue word_buffer(Rewriter *rewriter, MlirOperation op) {
   return buffer;
 }
 
-static void rewrite_loop(Rewriter *rewriter, MlirOperation op, const Loop *loop, bool launches) {
+static void build_launch(Rewriter *rewriter, MlirOperation op, Site site, Values operands) {
   Builder builder = builder_before(op);
-  Site site = {.kernel = cpu_kernel_create(rewriter->arena, loop)};
   Values words = {0};
-  for (int i = 0; i < site.kernel->operand_count; i++) {
-    const Access *access = loop_operand(loop, i);
-    MlirValue value = launches ? operand(op, argument_number(access)) : access->value;
-    (is_shaped(value) ? append_memref : append_scalar)(rewriter, &builder, value, &words);
-    PUSH(rewriter->arena, site.ranks, rank_of(value));
+  FOR_EACH (value, operands) {
+    (is_shaped(*value) ? append_memref : append_scalar)(rewriter, &builder, *value, &words);
+    PUSH(rewriter->arena, site.ranks, rank_of(*value));
   }
   MlirValue buffer = word_buffer(rewriter, op);
   for (int i = 0; i < words.count; i++)
@@ -97,11 +94,41 @@ static void rewrite_loop(Rewriter *rewriter, MlirOperation op, const Loop *loop,
   build_call(rewriter, op, LAUNCH_CALLBACK, address_of(&builder, buffer), site);
 }
 
+static void rewrite_loop(Rewriter *rewriter, MlirOperation op, const Loop *loop, bool launches) {
+  Site site = {.kernel = cpu_kernel_create(rewriter->arena, loop)};
+  Values operands = {0};
+  for (int i = 0; i < site.kernel->operand_count; i++) {
+    const Access *access = loop_operand(loop, i);
+    PUSH(&rewriter->scratch, operands,
+         launches ? operand(op, argument_number(access)) : access->value);
+  }
+  build_launch(rewriter, op, site, operands);
+}
+
+static bool is_strided(MlirValue memref) {
+  int64_t strides[NPU_MAX_RANK], offset;
+  return mlirLogicalResultIsSuccess(
+      mlirMemRefTypeGetStridesAndOffset(mlirValueGetType(memref), strides, &offset));
+}
+
+static bool rewrite_product(Rewriter *rewriter, MlirOperation op) {
+  Site site = {.product = product_read(rewriter->arena, op)};
+  Values operands = {0};
+  for (int i = 0; site.product && i < PRODUCT_OPERANDS; i++) {
+    if (!is_memref(operand(op, i)) || !is_strided(operand(op, i)))
+      return false;
+    PUSH(&rewriter->scratch, operands, operand(op, i));
+  }
+  if (site.product)
+    build_launch(rewriter, op, site, operands);
+  return site.product != NULL;
+}
+
 static MlirWalkResult collect(MlirOperation op, void *data) {
   Rewriter *rewriter = data;
   if (op_is(op, "npu.kernel"))
     return MlirWalkResultSkip;
-  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") || (is_structured(op) && is_loop_op(op)))
+  if (op_is(op, "cf.assert") || op_is(op, "npu.launch") || is_structured(op))
     PUSH(&rewriter->scratch, rewriter->obsolete, op);
   return MlirWalkResultAdvance;
 }
@@ -115,6 +142,8 @@ static bool rewrite(Rewriter *rewriter, MlirOperation op, bool takes_loops) {
   }
   if (!enclosing(op, "func.func").ptr)
     return fail(location_of(op), "cannot run pointwise work outside a func.func");
+  if (!launches && ((takes_loops && rewrite_product(rewriter, op)) || !is_loop_op(op)))
+    return true;
   const Loop *loop = launches      ? kernel_of_launch(rewriter->kernels, op)
                      : takes_loops ? loop_read(&reader, op)
                                    : NULL;

@@ -99,8 +99,10 @@ static bool lower_to_buffers(Arena *arena, StockProgram *program, MlirOperation 
   bool ok = read_kernels(&kernels, module) && add_runtime_checks(module, takes_loops) &&
             run_pipeline(module, BUFFERIZE) &&
             (!can_deallocate(&scratch, module) || run_pipeline(module, DEALLOCATE));
-  if (ok)
+  if (ok) {
     add_stack_checks(arena, program, module);
+    detach_constants(arena, program, module);
+  }
   ok = ok && add_callbacks(arena, program, module, &kernels, takes_loops);
   if (ok && takes_loops)
     outline_structured_ops(module);
@@ -145,6 +147,8 @@ StockProgram *stock_compile(Arena *arena, MlirModule module, MlirOperation funct
                                 : glue_create_unoptimised_engine(module);
   if (program->engine.ptr) {
     stock_register_callbacks(program->engine);
+    FOR_EACH (constant, program->constants)
+      mlirExecutionEngineRegisterSymbol(program->engine, ref(constant->symbol), constant->data);
     program->entry = (void (*)(void **))mlirExecutionEngineLookupPacked(
         program->engine, ref("_mlir_ciface_" ENTRY_NAME));
   }

@@ -76,14 +76,16 @@ static void launch(int64_t number, const int64_t *words) {
   NpuTensor tensors[site->ranks.count];
   const NpuTensor *operands[site->ranks.count];
   for (int i = 0; i < site->ranks.count; i++) {
-    NpuType type = loop_operand(site->kernel->loop, i)->type;
+    NpuType type =
+        site->product ? site->product->operands[i].type : loop_operand(site->kernel->loop, i)->type;
     if (site->ranks.items[i] < 0)
       tensors[i] = (NpuTensor){.data = (void *)words++, .type = type};
     else
       words = read_memref(words, type, site->ranks.items[i], &tensors[i]);
     operands[i] = &tensors[i];
   }
-  const char *error = cpu_launch(site->kernel, operands, true);
+  const char *error = site->product ? product_run(site->product, operands)
+                                    : cpu_launch(site->kernel, operands, true);
   if (error)
     leave(site->where, error);
 }
