@@ -32,6 +32,8 @@ if is_plain:
     config.available_features.add("plain-build")
 else:
     config.environment["ASAN_OPTIONS"] = "allocator_may_return_null=1"
+if (root / "build" / "jax").exists():
+    config.available_features.add("jax")
 # Five seconds of CPU time and 2 GB. ASan reserves terabytes of addresses, so it gets no such cap.
 capped = "prlimit --cpu=5 --core=0" + " --as=2000000000" * is_plain
 if is_emulated:

@@ -54,6 +54,12 @@ set_up_python() {
     $VENV/pip install --progress-bar off -r tools/requirements.txt | grep -v '^Requirement already'
     cp tools/requirements.txt build/venv/
   fi
+  if ! cmp -s tools/requirements-jax.txt build/jax/requirements-jax.txt; then
+    step "Installing JAX and IREE into build/jax"
+    python3 -m venv build/jax
+    build/jax/bin/pip install -q -r tools/requirements-jax.txt
+    cp tools/requirements-jax.txt build/jax/
+  fi
   build -DNPU_PYTHON=ON -DNPU_WERROR=ON -DNPU_ASSERTIONS=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   echo "$PWD/build/python" >"$($VENV/python -c 'import site; print(site.getsitepackages()[0])')/npu_mlir.pth"
 }

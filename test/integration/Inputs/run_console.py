@@ -1,4 +1,7 @@
-"""Runs the console blocks of a page. Each line after a command must be part of its output."""
+"""Runs the console blocks of a page. Each line after a command must be part of its output.
+
+The blocks that need JAX's environment run only with --jax, and then only they do.
+"""
 
 import re
 import subprocess
@@ -6,6 +9,7 @@ import sys
 from pathlib import Path
 
 blocks = re.findall(r"^```console\n(.*?)^```", Path(sys.argv[1]).read_text(), re.M | re.S)
+blocks = [block for block in blocks if ("build/jax" in block) == ("--jax" in sys.argv)]
 assert blocks, "the page has no commands"
 for block in blocks:
     lines = block.splitlines()
