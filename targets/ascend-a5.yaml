@@ -16,3 +16,16 @@ lacks:
   # The vendor takes narrow integer powers through floats, which do not wrap around. A constant
   # exponent is multiplied out before this matters.
   math.ipowi: all
+# Measured with triton-ascend 3.6.0.post4, from the size that it reports for a tile that is too large.
+# tools/ascend_sweep.py shows how well they hold.
+workspace:
+  broadcast: 0 # It has registers, which hold what varies along only one side of a tile.
+  transposed: 4
+  strided_load: 4
+  strided_store: 4
+  arith.divf: 4
+  math.exp: 4
+  math.log: 4
+  linalg.index: 4
+  tensor.extract: 12
+  npu.reduce: 4

@@ -16,3 +16,21 @@ lacks:
   # The vendor takes narrow integer powers through floats, which do not wrap around. A constant
   # exponent is multiplied out before this matters.
   math.ipowi: all
+# Measured with triton-ascend 3.6.0.post4, from the size that it reports for a tile that is too large.
+# tools/ascend_sweep.py shows how well they hold.
+workspace:
+  broadcast: 4
+  transposed: 4
+  strided_load: 32 # Each element gets an aligned block of its own.
+  strided_store: 96
+  byte_result: 9
+  arith.cmpi: 4
+  arith.xori: 4
+  arith.select: 2
+  math.roundeven: 8
+  math.trunc: 8
+  math.exp: 4
+  math.log: 4
+  linalg.index: 4
+  tensor.extract: 4
+  npu.reduce: 8

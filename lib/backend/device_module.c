@@ -21,10 +21,23 @@ static const char *identifier(Arena *arena, MlirStringRef symbol, int number) {
   return format(arena, "%s%.*s__%d", *name ? "" : "k", MOST_NAME_BYTES, name, number);
 }
 
+static void read_arguments(Arena *arena, MlirBlock block, DeviceKernel *kernel) {
+  for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
+    MlirValue value = mlirBlockGetArgument(block, i);
+    KernelArgument argument = {.type = type_of(value)};
+    argument.rank = shape_of(mlirValueGetType(value), argument.sizes);
+    PUSH(arena, kernel->arguments, argument);
+  }
+  for (int i = 0; i < kernel->loop->inputs.count + kernel->loop->outputs.count; i++)
+    PUSH(arena, kernel->passed_as, argument_number(loop_operand(kernel->loop, i)));
+}
+
 bool device_module_read(Sizes *sizes, MlirOperation module, DeviceModule *device) {
   *device = (DeviceModule){.arena = sizes->arena, .location = location_of(module)};
   if (!target_select(module, "", &device->target))
     return false;
+  device->target.name = c_string(device->arena, ref(device->target.name));
+  device->target.chip = c_string(device->arena, ref(device->target.chip));
   Ops ops = host_ops(device->arena, module);
   FOR_EACH (op, ops) {
     if (!op_is(*op, "npu.kernel"))
@@ -35,15 +48,11 @@ bool device_module_read(Sizes *sizes, MlirOperation module, DeviceModule *device
                            .blocks = integer_attribute(*op, "blocks")};
     if (!kernel.loop)
       return false;
-    if (kernel.loop->reduced)
-      return fail(location_of(*op),
-                  "the Triton and Ascend back ends do not take kernels that reduce");
     // Kernels of nested modules may share a symbol.
     bool is_nested = mlirOperationGetParentOperation(*op).ptr != module.ptr;
     kernel.name =
         identifier(device->arena, is_nested ? ref("nested") : kernel.symbol, device->kernels.count);
-    for (int i = 0; i < mlirBlockGetNumArguments(first_block(*op)); i++)
-      PUSH(device->arena, kernel.arguments, mlirBlockGetArgument(first_block(*op), i));
+    read_arguments(device->arena, first_block(*op), &kernel);
     PUSH(device->arena, device->kernels, kernel);
   }
   return true;

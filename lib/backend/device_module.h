@@ -6,10 +6,18 @@
 #include "target/target.h"
 
 typedef struct {
+  NpuType type;
+  int rank; // -1 for a scalar.
+  int64_t sizes[NPU_MAX_RANK];
+} KernelArgument;
+
+// Only `symbol`, and the values in `loop`, need the IR to be alive.
+typedef struct {
   const Loop *loop; // Its operands are the kernel's arguments; see argument_number.
   MlirStringRef symbol;
   const char *name; // Unique, and of ASCII letters, digits and '_' only, whatever the symbol is.
-  Values arguments;
+  VEC(KernelArgument) arguments;
+  Ints passed_as; // The argument that each of the loop's operands is.
   int64_t tile, blocks;
 } DeviceKernel;
 

@@ -31,3 +31,14 @@ static const char *const FORMULAS[NO_OPCODE] = {
 };
 
 const char *f32_math_formula(Opcode op) { return FORMULAS[op]; }
+
+// Halves of 12 bits give the product's error e, two-sums give
+// the sums' errors, and rounding the small parts to odd makes the last rounding the only one.
+const char F32_FMA_FORMULA[] =
+    "ah = from_bits(bits(a) & -4096); al = a - ah; bh = from_bits(bits(b) & -4096); bl = b - bh;"
+    "p = a * b; e = ah * bh - p + ah * bl + al * bh + al * bl;"
+    "s = p + c; z = s - p; t = (p - (s - z)) + (c - z);"
+    "v = t + e; y = v - t; w = (t - (v - y)) + (e - y);"
+    "odd = w == 0 ? v : from_bits(bits(v) + ((bits(v) ^ bits(w)) >> 31) | 1);"
+    "c == 0 & a != 0 & b != 0 ? p :"
+    "abs(v) > 0 & abs(v) < INF ? s + odd : abs(c) == INF & al == al & bl == bl ? c : s";

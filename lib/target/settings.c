@@ -11,7 +11,7 @@
 
 typedef struct {
   const char *key;
-  enum { NAME, NUMBER, TYPE_LIST, OP_MAPPING } kind;
+  enum { NAME, NUMBER, TYPE_LIST, OP_MAPPING, COSTS } kind;
   bool optional;
   size_t offset;
   int64_t least, most;
@@ -30,6 +30,7 @@ static const Field FIELDS[] = {
     FIELD(max_arguments, NUMBER, false, 4, 1 << 20),
     FIELD(max_blocks, NUMBER, false, 1, INT64_MAX),
     FIELD(lacks, OP_MAPPING, true, 0, 0),
+    FIELD(workspace, COSTS, true, 0, 0),
 };
 
 Word word_new(Arena *arena, MlirStringRef text, MlirLocation location) {
@@ -135,9 +136,50 @@ static MlirAttribute read_ops(const Setting *setting, TypeSet *lacks) {
   return mlirDictionaryAttrGet(context_of(setting), count, entries);
 }
 
+#define COST(key) {#key, NUMBER, true, offsetof(Workspace, key), 0, MOST_COST}
+
+enum { MOST_COST = 4096 };
+
+static const Field COSTS_BESIDE_OPS[] = {COST(broadcast), COST(transposed), COST(strided_load),
+                                         COST(strided_store), COST(byte_result)};
+
+// Its key is NULL if there is no such cost.
+static Field cost_named(const char *key) {
+  for (int i = 0; i < COUNT(COSTS_BESIDE_OPS); i++)
+    if (strcasecmp(COSTS_BESIDE_OPS[i].key, key) == 0)
+      return COSTS_BESIDE_OPS[i];
+  Opcode op = opcode_in_any_case(key);
+  return (Field){op == NO_OPCODE ? NULL : SCALAR_OPS[op].name,    NUMBER, true,
+                 offsetof(Workspace, ops) + op * sizeof(int64_t), 0,      MOST_COST};
+}
+
+static MlirAttribute read_costs(const Setting *setting, Workspace *workspace) {
+  MlirNamedAttribute entries[sizeof *workspace / sizeof(int64_t)];
+  bool seen[COUNT(entries)] = {0};
+  int count = 0;
+  FOR_EACH (child, setting->children) {
+    Field cost = cost_named(child->key.text);
+    if (!cost.key)
+      return NO_ATTRIBUTE(fail(child->key.location,
+                               "unknown key '%s'; a workspace has scalar ops, broadcast, "
+                               "transposed, strided_load, strided_store and byte_result",
+                               child->key.text));
+    if (seen[cost.offset / sizeof(int64_t)])
+      return NO_ATTRIBUTE(fail(child->key.location, "duplicate key '%s'", child->key.text));
+    seen[cost.offset / sizeof(int64_t)] = true;
+    if (!expect_form(child, FORM_WORD))
+      return mlirAttributeGetNull();
+    MlirAttribute bytes = read_number(child, &cost, (int64_t *)((char *)workspace + cost.offset));
+    if (!bytes.ptr)
+      return bytes;
+    entries[count++] = named(context_of(setting), cost.key, bytes);
+  }
+  return mlirDictionaryAttrGet(context_of(setting), count, entries);
+}
+
 static MlirAttribute read_field(const Setting *setting, const Field *field, Target *target) {
   void *member = (char *)target + field->offset;
-  unsigned form = field->kind == OP_MAPPING  ? FORM_MAPPING
+  unsigned form = field->kind >= OP_MAPPING  ? FORM_MAPPING
                   : field->kind == TYPE_LIST ? FORM_LIST
                                              : FORM_WORD;
   if (!expect_form(setting, form))
@@ -149,6 +191,8 @@ static MlirAttribute read_field(const Setting *setting, const Field *field, Targ
     return read_number(setting, field, member);
   case TYPE_LIST:
     return read_types(setting, member);
+  case COSTS:
+    return read_costs(setting, member);
   default:
     return read_ops(setting, member);
   }

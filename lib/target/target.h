@@ -9,12 +9,20 @@
 
 enum { MAX_KERNEL_ARGUMENTS = 256 };
 
+// What the vendor's compiler takes beyond the values themselves: bytes of local memory for each
+// lane of a tile. The first three are for 4-byte elements, and grow with wider ones.
+typedef struct {
+  int64_t ops[NO_OPCODE], broadcast, transposed;
+  int64_t strided_load, strided_store, byte_result;
+} Workspace;
+
 typedef struct {
   const char *name; // These strings belong to the MLIR context.
   const char *chip; // The vendor compiler's name for it, or "".
   TypeSet element_types, scalar_types;
   int64_t cores, local_memory, alignment, max_arguments, max_blocks;
   TypeSet lacks[NO_OPCODE];
+  Workspace workspace;
   MlirAttribute attribute;
 } Target;
 

@@ -1,19 +1,26 @@
-// Device(launch, copy, current_stream, index): where a Call's kernels run, if not on the CPU.
+// Device(launch, copy, current_stream, index, allocate_bytes=None): where a Call's kernels run, if
+// not on the CPU.
 //
-// `launch(kernel, views)` runs a kernel's launcher in Python. On CUDA it may answer with a recipe:
-// a CudaKernel, then the 64-bit words that follow the kernel's own arguments. Later launches with
-// the same sizes, strides and alignment then go straight to the driver.
+// `launch(kernel, views)` runs a kernel from Python. On CUDA it may answer with a Recipe.
+// Later launches with the same sizes, strides and alignment then go straight to the driver.
 #include "extension.h"
 
 #include "device_cuda.h"
 
 enum { MOST_RECIPES = 4096, ALIGNMENT = 16 };
-enum { LAUNCH, COPY, CURRENT_STREAM, INDEX, RECIPES };
+enum { LAUNCH, COPY, ALLOCATE_BYTES, CURRENT_STREAM, INDEX, RECIPES };
 
 typedef struct {
   Record record;
   void *context; // CUDA's, once there is a recipe.
 } Device;
+
+// Each launch takes the kernel's own arguments, then the buffers for partial results, and then the
+// 64-bit words that follow the last launch here.
+typedef struct {
+  int64_t launch_count, partial_count, partial_bytes;
+  CudaKernel launches[];
+} Recipe;
 
 static PyObject *view_of(const NpuTensor *tensor) {
   return Py_BuildValue(
@@ -54,32 +61,56 @@ static PyObject *key_of(int kernel, const NpuTensor *const *arguments, int count
   return PyBytes_FromStringAndSize((const char *)words, (char *)next - (char *)words);
 }
 
-static bool follow_recipe(const Device *device, PyObject *recipe, const NpuTensor *const *arguments,
-                          int count) {
+static bool launch_on_stream(const Device *device, const Recipe *recipe, void **parameters) {
   PyObject *handle = PyObject_CallFunctionObjArgs(device->record.fields[CURRENT_STREAM],
                                                   device->record.fields[INDEX], NULL);
   if (!handle)
     return false;
   void *stream = PyLong_AsVoidPtr(handle);
   Py_DECREF(handle);
-  CudaKernel *kernel = (CudaKernel *)PyBytes_AsString(recipe);
-  int64_t *words = (int64_t *)(kernel + 1);
-  size_t word_count = ((size_t)PyBytes_Size(recipe) - sizeof *kernel) / sizeof *words;
-  void *parameters[(size_t)count + word_count];
-  for (int i = 0; i < count; i++)
-    parameters[i] = arguments[i]->owner ? (void *)&arguments[i]->data : arguments[i]->data;
-  for (size_t i = 0; i < word_count; i++)
-    parameters[(size_t)count + i] = &words[i];
+  const char *error = NULL;
   PyThreadState *thread = PyEval_SaveThread(); // The driver waits when its queue is full.
-  const char *error = cuda_launch(device->context, kernel, stream, parameters);
+  for (int64_t i = 0; !error && i < recipe->launch_count; i++)
+    error = cuda_launch(device->context, &recipe->launches[i], stream, parameters);
   PyEval_RestoreThread(thread);
   if (error)
     PyErr_Format(PyExc_RuntimeError, "CUDA could not launch a kernel: %s", error);
   return !error;
 }
 
+static bool follow_recipe(const Device *device, PyObject *bytes, const NpuTensor *const *arguments,
+                          int count) {
+  char *start = PyBytes_AsString(bytes);
+  Recipe *recipe = (Recipe *)start;
+  int64_t *words = (int64_t *)(recipe->launches + recipe->launch_count);
+  int64_t word_count = (int64_t *)(start + PyBytes_Size(bytes)) - words;
+  PyObject *scratch = NULL; // PyTorch hands it out again only to later work on this stream.
+  NpuTensor memory;
+  if (recipe->partial_count) {
+    scratch = PyObject_CallFunction(device->record.fields[ALLOCATE_BYTES], "L",
+                                    (long long)recipe->partial_count * recipe->partial_bytes);
+    if (!scratch || !read_tensor(scratch, true, &memory)) {
+      Py_XDECREF(scratch);
+      return false;
+    }
+  }
+  char *partials[recipe->partial_count + 1];
+  void *parameters[count + recipe->partial_count + word_count], **next = parameters;
+  for (int i = 0; i < count; i++)
+    *next++ = arguments[i]->owner ? (void *)&arguments[i]->data : arguments[i]->data;
+  for (int64_t i = 0; i < recipe->partial_count; i++) {
+    partials[i] = (char *)memory.data + i * recipe->partial_bytes;
+    *next++ = (void *)&partials[i];
+  }
+  for (int64_t i = 0; i < word_count; i++)
+    *next++ = &words[i];
+  bool ok = launch_on_stream(device, recipe, parameters);
+  Py_XDECREF(scratch);
+  return ok;
+}
+
 static bool remember(Device *device, PyObject *key, PyObject *recipe) {
-  if (!PyBytes_Check(recipe) || PyBytes_Size(recipe) < (Py_ssize_t)sizeof(CudaKernel))
+  if (!PyBytes_Check(recipe) || PyBytes_Size(recipe) < (Py_ssize_t)sizeof(Recipe))
     return true;
   if (!device->context)
     device->context = cuda_context((int)PyLong_AsLong(device->record.fields[INDEX]));
@@ -103,10 +134,11 @@ bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments
 }
 
 static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-  PyObject *fields[RECORD_FIELDS] = {0};
+  PyObject *fields[RECORD_FIELDS] = {[ALLOCATE_BYTES] = Py_None};
   (void)keywords;
-  if (!PyArg_ParseTuple(arguments, "OOOO!", &fields[LAUNCH], &fields[COPY], &fields[CURRENT_STREAM],
-                        &PyLong_Type, &fields[INDEX]) ||
+  if (!PyArg_ParseTuple(arguments, "OOOO!|O", &fields[LAUNCH], &fields[COPY],
+                        &fields[CURRENT_STREAM], &PyLong_Type, &fields[INDEX],
+                        &fields[ALLOCATE_BYTES]) ||
       !(fields[RECIPES] = PyDict_New()))
     return NULL;
   PyObject *device = record_new(type, fields);

@@ -33,6 +33,8 @@ void record_dealloc(PyObject *self);
 extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC;
 extern PyTypeObject *ProgramType, *DeviceType;
 
+extern PyType_Spec KERNELS_SPEC;
+
 // NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.
 bool device_launch(PyObject *device, int kernel, const NpuTensor *const *arguments, int count);
 bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from);

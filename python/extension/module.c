@@ -104,6 +104,10 @@ PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python
                  PyModule_AddIntConstant(module, "EMIT_REPORT", NPU_EMIT_REPORT) ||
                  PyModule_AddIntConstant(module, "EMIT_TRITON", NPU_EMIT_TRITON)))
     Py_CLEAR(module);
+  PyObject *kernels_type = PyType_FromSpec(&KERNELS_SPEC);
+  if (module && PyModule_AddObjectRef(module, "Kernels", kernels_type))
+    Py_CLEAR(module);
+  Py_XDECREF(kernels_type);
   Py_XDECREF(call_type);
   return module;
 }

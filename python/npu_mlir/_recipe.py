@@ -1,37 +1,32 @@
-"""Describes a launch by Triton on CUDA, so that python/extension/device.c can repeat it."""
+"""Describes launches by Triton on CUDA, so that python/extension/device.c can repeat them."""
 
 import array
-import re
-from collections.abc import Iterator
 from typing import Any
 
-SCRATCH_POINTERS = 2  # Triton's last parameters. They are null unless a kernel asks for scratch.
+import torch
+
+# Triton's last parameters are pointers to scratch memory, which are null unless a kernel asks for
+# some. The driver reads no more parameters than a kernel has.
+SPARE_POINTERS = 4
+ALIGNMENT = 256
 
 
-def _passed(value: Any, kind: Any) -> Iterator[int]:
-    """The numbers in `value` that Triton did not make constants of the kernel."""
-    if isinstance(kind, tuple):
-        for each, its_kind in zip(value, kind, strict=True):
-            yield from _passed(each, its_kind)
-    elif kind != "constexpr":
-        yield value
+def _is_plain(kernel: Any) -> bool:
+    facts = kernel.metadata
+    needs_scratch = facts.global_scratch_size or facts.profile_scratch_size
+    return facts.num_ctas == 1 and not needs_scratch and not facts.instrumentation_mode
 
 
-def recipe(launch: Any, argument_count: int) -> bytes | None:
-    """None if this Triton calls its kernels in an unknown way."""
-    kernel, facts = launch.kernel, launch.kernel.metadata
-    added = [*kernel.src.signature.items()][argument_count:]
-    words = [word for name, kind in added for word in _passed(launch.layout[name], kind)]
-    words += [0] * SCRATCH_POINTERS
-    if _parameter_count(kernel) != argument_count + len(words):
+def recipe(launches: list[Any], operand_count: int) -> bytes | None:
+    """None if a kernel needs more than its arguments, as under a profiler's instrumentation."""
+    if not all(kernel and _is_plain(kernel) for kernel, _, _ in launches):
         return None
-    if facts.num_ctas != 1 or facts.global_scratch_size or facts.profile_scratch_size:
-        return None
-    threads = facts.num_warps * facts.target.warp_size
-    words[:0] = kernel.function, launch.blocks, threads, facts.shared
-    return array.array("q", words).tobytes()
-
-
-def _parameter_count(kernel: Any) -> int:
-    declared = re.search(r"\.entry [^(]*\(([^)]*)\)", kernel.asm["ptx"])
-    return declared[1].count(".param ") if declared else -1
+    first, _, arguments = launches[0]
+    added = list(zip(arguments, first.src.signature.values(), strict=True))[operand_count:]
+    partials = [each.nbytes for each, _ in added if isinstance(each, torch.Tensor)]
+    words = [len(launches), len(partials), -(-max(partials, default=0) // ALIGNMENT) * ALIGNMENT]
+    for kernel, blocks, _ in launches:
+        threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
+        words += kernel.function, blocks, threads, kernel.metadata.shared
+    words += [number for number, kind in added[len(partials) :] if kind != "constexpr"]
+    return array.array("q", words + [0] * SPARE_POINTERS).tobytes()

@@ -1,39 +1,34 @@
-"""Runs a program's kernels on CUDA and NPU tensors, through the Triton module emitted for them."""
+"""Runs a program's kernels on CUDA and NPU tensors, through the Triton emitted for each launch."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib.util
 import linecache
 import types
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from npu_mlir import _C
+from npu_mlir import _C, _torch_npu
 from npu_mlir._function import TYPE_NAMES
 from npu_mlir._recipe import recipe
 
 if TYPE_CHECKING:
     from npu_mlir._C import _View
 
-# By the start of torch.npu.get_device_name(). A3 parts have the vector cores of a 910B.
-ASCEND_TARGETS = {
-    "Ascend910B1": "ascend910b1",
-    "Ascend910B2": "ascend910b1",
-    "Ascend910B3": "ascend910b4",
-    "Ascend910B4": "ascend910b4",
-    "Ascend910_93": "ascend910b4",
-    "Ascend910_95": "ascend-a5",
-    "Ascend950": "ascend-a5",
-}
+HALVINGS = (0, 1, 2, 4)  # Of the tile, at each try. A try takes about a second.
+MOST_LAYOUTS = 4096
+
+_Layouts = tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]  # Sizes and strides.
 
 
 def target_of(device: torch.device) -> str | None:
     if device.type == "npu":
-        name = torch.get_device_module(device).get_device_name(device.index)
-        return next((to for chip, to in ASCEND_TARGETS.items() if name.startswith(chip)), None)
+        return _torch_npu.target_of(device)
     return "cuda" if device.type == "cuda" and torch.version.cuda else None
 
 
@@ -47,8 +42,9 @@ def obstacle(device: torch.device) -> str | None:
         return f"{package} is not installed"
     import triton
 
-    is_recent = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 6)
-    return None if is_recent else f"{package} is older than 3.6"
+    oldest = (3, 2) if device.type == "npu" else (3, 6)
+    is_recent = tuple(map(int, triton.__version__.split(".")[:2])) >= oldest
+    return None if is_recent else f"{package} is older than {oldest[0]}.{oldest[1]}"
 
 
 def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
@@ -64,6 +60,7 @@ def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     return lambda *a: (on_current if torch._C._cuda_getDevice() == device.index else anywhere)(*a)
 
 
+@functools.cache  # For good: recipes point into its compiled kernels.
 def _import(code: str) -> types.ModuleType:
     module = types.ModuleType(f"npu_mlir_{hashlib.sha256(code.encode()).hexdigest()[:16]}")
     path = f"{module.__name__}.py"
@@ -99,13 +96,88 @@ def _copy(to: "_View", source: "_View") -> None:
     destination.copy_(values.clone() if may_overlap else values)
 
 
+class Refused(Exception):
+    """The device's compiler did not take a kernel. Nothing has run."""
+
+
+_refusals: dict[str, str] = {}  # By the kernels' text, so that a compiler fails once on each.
+_warned: set[str] = set()
+
+
+def _in_triton(code: str) -> Callable[[list[Any]], Any]:
+    """Launches that differ only in their sizes share all but the last definition, `run`."""
+    kernels, start, rest = code.rpartition("\ndef run(")
+    names: dict[str, Any] = {}
+
+    def launcher(operands: list[Any]) -> Any:
+        if kernels in _refusals:
+            raise Refused(_refusals[kernels])
+        try:
+            if not names:
+                exec(start + rest, dict(vars(_import(kernels))), names)
+            return names["run"](*operands)
+        except (torch.OutOfMemoryError, IndexError):  # These are not the compiler's.
+            raise
+        except Exception as error:  # Each stage of each vendor's compiler has its own type.
+            _refusals[kernels] = f"{type(error).__name__}: {' '.join(str(error).split())[-400:]}"
+            raise Refused(_refusals[kernels]) from error
+
+    return launcher
+
+
+def _warn_once(kind: str, cause: str) -> None:
+    if kind not in _warned:
+        _warned.add(kind)
+        message = f"npu_mlir leaves to PyTorch the ops that Triton cannot compile for {kind}"
+        warnings.warn(f"{message}. The first failed with {cause}", stacklevel=2)
+
+
+class _Launcher:
+    """Runs each of a program's kernels in the first form that the device's compiler takes."""
+
+    def __init__(self, source: str, device: torch.device) -> None:
+        self.kernels, self.device = _C.Kernels(source), device
+        self.cores = _torch_npu.cores(device) if device.type == "npu" else 0
+        self.launchers: dict[tuple[int, _Layouts], Callable[..., Any]] = {}
+
+    def launch(self, kernel: int, views: list["_View"]) -> bytes | None:
+        if self.device.type == "npu":
+            with _torch_npu.in_plain_memory(views, self.kernels.first_destination(kernel)) as plain:
+                self.run(kernel, plain)
+            return None
+        launches = self.run(kernel, views)
+        return recipe(launches, len(views)) if launches and self.device.type == "cuda" else None
+
+    def run(self, kernel: int, views: list["_View"]) -> Any:
+        operands = list(map(_operand, views))
+        key = kernel, tuple((sizes, strides) for *_, sizes, strides in views)
+        if known := self.launchers.get(key):
+            # Another alignment is another compilation, which may be refused too.
+            with contextlib.suppress(Refused):
+                return known(operands)
+        if len(self.launchers) >= MOST_LAYOUTS:
+            self.launchers.clear()
+        for halvings in HALVINGS:
+            launcher = _in_triton(self.kernels.in_triton(*key, self.cores, halvings))
+            try:
+                launches = launcher(operands)
+            except Refused as refusal:
+                cause = str(refusal)
+                continue
+            self.launchers[key] = launcher
+            return launches
+        _warn_once(self.device.type, cause)
+        in_pytorch = _import(self.kernels.in_pytorch(kernel)).run
+        self.launchers[key] = lambda operands: in_pytorch(*operands)
+        return in_pytorch(*operands)
+
+
 def driver(source: str, device: torch.device) -> _C.Device:
-    launchers = _import(_C.translate(source, _C.EMIT_TRITON)[0]).LAUNCHERS
-    is_cuda = device.type == "cuda"
+    allocate = allocator(device)
 
-    def launch(kernel: int, views: list["_View"]) -> bytes | None:
-        done = launchers[kernel](*map(_operand, views))
-        return recipe(done, len(views)) if is_cuda and done and done.kernel else None
+    def allocate_bytes(count: int) -> torch.Tensor:
+        return allocate((count,), (1,), torch.uint8)
 
-    current_stream = torch._C._cuda_getCurrentRawStream if is_cuda else None
-    return _C.Device(launch, _copy, current_stream, device.index or 0)
+    stream = torch._C._cuda_getCurrentRawStream if device.type == "cuda" else None
+    launch = _Launcher(source, device).launch
+    return _C.Device(launch, _copy, stream, device.index or 0, allocate_bytes)

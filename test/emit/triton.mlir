@@ -4,38 +4,38 @@
 // RUN: npu-opt --npu-pipeline=target=cuda %s | npu-translate --emit=triton \
 // RUN:   | FileCheck --check-prefixes=CHECK,GPU %s
 
-// NPU: is_gpu=False, most_arguments=128
-// GPU: is_gpu=True, most_arguments=256
+// CHECK-NOT: @triton.jit
+// CHECK: def launch(
 
-// CHECK-LABEL: def scale_kernel_0_tile(
+// CHECK-LABEL: def scale_kernel_0(
+// NPU-SAME: arg0, arg1: tl.float32, arg2,
+// NPU-NEXT: for tile in range(tl.program_id(0), n0, tl.num_programs(0)):
+// GPU-NEXT: tile = tl.program_id(0)
 // NPU-NOT: float64
-// CHECK: [[X:v[0-9]+]] = load(arg0, at, walks[0], mask)
+// CHECK: [[X:v[0-9]+]] = tl.load(arg0 + columns
 // CHECK: [[WIDE:v[0-9]+]] = [[X]].to(tl.float32)
 // CHECK: [[PRODUCT:v[0-9]+]] = [[WIDE]] * v{{[0-9]+}}
 // CHECK: [[Y:v[0-9]+]] = [[PRODUCT]].to(tl.bfloat16)
 // NPU-NOT: float64
-// CHECK: store(arg2, at, walks[1], mask, [[Y]])
-// CHECK-LABEL: def scale_kernel_0(
-// NPU-NEXT: arg0, arg1: tl.float32, arg2,
-// NPU: for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):
-// GPU-NOT: tl.range
-// CHECK-LABEL: def scale_kernel_0_launch(arg0, arg1, arg2):
-// CHECK-NEXT: check("arg0", arg0, torch.bfloat16, None)
-// CHECK: sizes = [arg2.shape[0]]
-// NPU: blocks=40, static=False
-// GPU: tile=1024, blocks=2147483647, static=False
+// CHECK: tl.store(arg2 + columns, [[Y]]
+// CHECK-LABEL: def scale_kernel_0_launch(given0, arg1, given2):
+// CHECK-NEXT: size0 = given0.shape[0]
+// CHECK-NEXT: arg0 = contiguous("arg0", given0, torch.bfloat16, size0)
+// NPU: launch([(scale_kernel_0, min(triton.cdiv(size0, {{[0-9]+}}), 40))],
+// GPU: launch([(scale_kernel_0, triton.cdiv(size0, 1024))],
+// CHECK-NEXT: write_back(given2, arg2)
 func.func @scale(%x: tensor<?xbf16>, %s: tensor<f64>) -> tensor<?xbf16> {
   %y = "npu.mul"(%x, %s) : (tensor<?xbf16>, tensor<f64>) -> tensor<?xbf16>
   return %y : tensor<?xbf16>
 }
 
-// CHECK-LABEL: def exact_kernel_0_tile(
+// The Ascend's own remainder goes through a quotient, so it gets a formula.
+// CHECK-LABEL: def exact_kernel_0(
 // CHECK: tl.sqrt_rn(
 // CHECK: tl.div_rn(
-// CHECK: libdevice.fmod(
+// GPU: libdevice.fmod(
+// NPU-NOT: fmod
 // CHECK-LABEL: def exact_kernel_0_launch(
-// CHECK: walk(arg0, sizes, [0, 1, 0], [0, 0, 1]),
-// CHECK: walk(arg1, sizes, [0, 0, 1]),
 func.func @exact(%x: tensor<4x8xf32>, %row: tensor<8xf32>) -> tensor<4x8xf32> {
   %root = "npu.sqrt"(%x) : (tensor<4x8xf32>) -> tensor<4x8xf32>
   %ratio = "npu.div"(%root, %row) : (tensor<4x8xf32>, tensor<8xf32>) -> tensor<4x8xf32>

@@ -25,15 +25,14 @@ def launches(monkeypatch):
         triton_interpreter.enable(monkeypatch)
         monkeypatch.setattr(_devices, "_runs_triton", lambda _device: True)
         monkeypatch.setattr(_triton, "obstacle", lambda _device: None)
-    seen, real_import = [], _triton._import
+    seen, real_run = [], _triton._Launcher.run
 
-    def spying_import(code):
-        module = real_import(code)
-        launch = module.launch
-        module.launch = lambda *args, **kwargs: seen.append(args[2]) or launch(*args, **kwargs)
-        return module
+    def spying_run(self, kernel, views):
+        seen.append(list(map(_triton._operand, views)))
+        return real_run(self, kernel, views)
 
-    monkeypatch.setattr(_triton, "_import", spying_import)
+    monkeypatch.setattr(_triton._Launcher, "run", spying_run)
+    _triton._import.cache_clear()
     _devices._driver.cache_clear()
     torch.compiler.reset()
     yield seen

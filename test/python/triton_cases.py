@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from processes import TOOLS
 
+from npu_mlir import _C, _triton
+
 DTYPES = {
     "i1": torch.bool,
     "i8": torch.int8,
@@ -27,6 +29,7 @@ DTYPES = {
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+FORMS = ["translated", "scheduled", "pytorch"]
 FLOATS, INTEGERS = ["f16", "bf16", "f32", "f64"], ["i1", "i8", "i16", "i32", "i64"]
 
 
@@ -45,6 +48,28 @@ def import_kernels(lowered: str, target: str, folder: Path) -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def kernels_of(source: str, target: str) -> _C.Kernels:
+    profile = _C.read_target(target)[2]
+    module = f"module attributes {{npu.target = {profile}}} {{ {source} }}"
+    return _C.Kernels(module)
+
+
+def code_for(source: str, target: str, *operands: Any, halvings: int = 0) -> str:
+    """The first kernel, as torch.compile would emit it for these operands."""
+    layouts = [(tuple(x.shape), x.stride()) if torch.is_tensor(x) else ((), ()) for x in operands]
+    return kernels_of(source, target).in_triton(0, tuple(layouts), 0, halvings)
+
+
+def launcher(form: str, source: str, target: str, folder: Path, *operands: Any) -> Any:
+    """Runs the first kernel. `form` is one of FORMS."""
+    if form == "translated":
+        lowered = run_tool("npu-opt", f"--npu-pipeline=target={target}", source=source)
+        return import_kernels(lowered, target, folder).LAUNCHERS[0]
+    is_triton = form == "scheduled"
+    code = code_for(source, target, *operands) if is_triton else None
+    return _triton._import.__wrapped__(code or kernels_of(source, target).in_pytorch(0)).run
 
 
 def literal(tensor: torch.Tensor) -> str:
@@ -130,6 +155,38 @@ class Case:
         flags = [flag for tensor in self.operands for flag in ("--input", literal(tensor))]
         lines = run_tool("npu-run", "--target=cpu", *flags, source=self.lowered()).splitlines()
         return list(map(parse_literal, lines[-len(self.outputs) :], self.outputs))
+
+
+@dataclass
+class Reduction:
+    """One graph op on one tensor."""
+
+    op: str
+    x: torch.Tensor
+    axes: list[int]
+    dynamic: bool = False
+
+    def in_eager(self) -> Any:
+        if self.op in ("softmax", "log_softmax", "argmax", "argmin", "prod"):
+            return getattr(self.x, self.op)(*self.axes)
+        return getattr(self.x, self.op)(self.axes)
+
+    def type_of(self, tensor: torch.Tensor) -> str:
+        shape = "".join("?x" if self.dynamic else f"{size}x" for size in tensor.shape)
+        return f"tensor<{shape}{NAMES[tensor.dtype]}>"
+
+    def source(self) -> str:
+        x, y = self.type_of(self.x), self.type_of(self.in_eager())
+        axes = ", ".join(map(str, self.axes))
+        return f"""func.func @f(%x: {x}) -> {y} {{
+          %y = npu.{self.op} %x {{axes = array<i64: {axes}>}} : ({x}) -> {y}
+          return %y : {y}
+        }}"""
+
+    def run(self, target: str, form: str, folder: Any) -> Any:
+        y = torch.full_like(self.in_eager(), 77)
+        launcher(form, self.source(), target, folder, self.x, y)(self.x, y)
+        return y
 
 
 def samples(name: str) -> list[Any]:

@@ -31,14 +31,15 @@ typedef struct {
 } AscendPlan;
 
 bool is_ascend(const Target *target);
+bool is_a5(const Target *target);
 AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel);
 // The axes that an access varies with, in the order of its dimensions. Returns their number.
-int access_axes(const Access *access, int axes[NPU_MAX_RANK]);
+int axes_by_dimension(const Access *access, int axes[NPU_MAX_RANK]);
 // Whether a size of an operand is neither static nor that of a loop.
 bool is_free_size(const Access *access, int dim);
 
 // Rewrites the ops that the vendor lacks, or computes otherwise than we define them.
-Loop *ascend_expand(Arena *arena, const Loop *loop, bool has_fma);
+Loop *ascend_expand(Arena *arena, const Loop *loop, const Target *target);
 // A formula for an f32 function that the vendor lacks or approximates too coarsely, or NULL.
 const char *ascend_math_formula(Opcode op);
 

@@ -6,23 +6,24 @@
 static const char *const FORMS[] = {"static", "dynamic", "tiled"};
 static const char *const ROLES[] = {"input", "shape", "output", "buffer", "size"};
 
-static const char *use_of(const Loop *loop, MlirValue argument) {
+static const char *use_of(const DeviceKernel *kernel, int argument) {
   static const char *const uses[] = {"none", "read", "write", "read-write"};
   int use = 0;
-  for (int i = 0; i < loop->inputs.count + loop->outputs.count; i++)
-    if (same(loop_operand(loop, i)->value, argument))
-      use |= i < loop->inputs.count ? 1 : 2;
+  for (int i = 0; i < kernel->passed_as.count; i++)
+    if (kernel->passed_as.items[i] == argument)
+      use |= i < kernel->loop->inputs.count ? 1 : 2;
   return uses[use];
 }
 
-static void print_argument(const Loop *loop, MlirValue argument, Text *text) {
+static void print_argument(const DeviceKernel *kernel, int number, Text *text) {
+  const KernelArgument *argument = &kernel->arguments.items[number];
   text_print(text, "{\"kind\": \"%s\", \"dtype\": \"%s\", \"use\": \"%s\"",
-             is_shaped(argument) ? "buffer" : "scalar", TYPES[type_of(argument)].name,
-             use_of(loop, argument));
-  if (is_shaped(argument)) {
+             argument->rank < 0 ? "scalar" : "buffer", TYPES[argument->type].name,
+             use_of(kernel, number));
+  if (argument->rank >= 0) {
     text_print(text, ", \"shape\": [");
-    for (int dim = 0; dim < rank_of(argument); dim++) {
-      int64_t size = dim_of(argument, dim);
+    for (int dim = 0; dim < argument->rank; dim++) {
+      int64_t size = argument->sizes[dim];
       text_print(text, size == DYNAMIC ? "%snull" : "%s%" PRId64, dim ? ", " : "", size);
     }
     text_print(text, "]");
@@ -53,7 +54,7 @@ static void print_kernel(const DeviceModule *module, const DeviceKernel *kernel,
              kernel->name, kernel->blocks, kernel->tile);
   for (int i = 0; i < kernel->arguments.count; i++) {
     text_print(text, "%s\n        ", i ? "," : "");
-    print_argument(kernel->loop, kernel->arguments.items[i], text);
+    print_argument(kernel, i, text);
   }
   text_print(text, "\n      ]");
   if (is_ascend(&module->target)) {

@@ -111,9 +111,7 @@ static const char *const FORMULAS[NO_OPCODE] = {
                 "-0.0003679433, 2.4949284e-05);"
                 "r = (p + p * expm1((h - x) * (h + x))) / (1 + 2 * x) * exp(-h * h);"
                 "x < 0.4 ? 1 - erf(a) : a < 0 ? 2 - r : r",
-    // One step of Newton's method.
-    [OP_CBRT] = "x = abs(a); y = exp(log(x) * 0.33333334);"
-                "x > 0 & x < INF ? copysign(y + (x / (y * y) - y) * 0.33333334, a) : a",
+    [OP_CBRT] = CBRT_FORMULA,
 };
 
 const char *ascend_math_formula(Opcode op) {

@@ -177,14 +177,6 @@ static Printed print_to_bool(Printer *printer, Printed bytes) {
                            print_unary(printer, CAST(rint), NPU_F16, bytes), 0);
 }
 
-// Wraps first: the vendor drops a narrowing cast that a widening one follows.
-static Printed print_narrowing(Printer *printer, Printed value, NpuType type) {
-  int dropped = TYPES[value.type].bits - TYPES[type].bits;
-  value = print_with_number(printer, SPELLINGS[OP_SHLI], value.type, value, dropped);
-  value = print_with_number(printer, SPELLINGS[OP_SHRSI], value.type, value, dropped);
-  return print_unary(printer, CAST(truncwithoverflow), type, value);
-}
-
 static Printed print_conversion(Printer *printer, Printed value, NpuType type) {
   if (value.type == type)
     return value;
@@ -192,8 +184,8 @@ static Printed print_conversion(Printer *printer, Printed value, NpuType type) {
     return print_from_bool(printer, value, type);
   if (type == NPU_BOOL)
     return print_to_bool(printer, value);
-  return TYPES[type].bits < TYPES[value.type].bits ? print_narrowing(printer, value, type)
-                                                   : print_unary(printer, CAST(rint), type, value);
+  bool narrows = TYPES[type].bits < TYPES[value.type].bits;
+  return print_unary(printer, narrows ? CAST(truncwithoverflow) : CAST(rint), type, value);
 }
 
 Printed print_as(Printer *printer, Printed value, NpuType type, unsigned axes) {

@@ -12,11 +12,11 @@ static bool starts_with(const char *text, const char *start) {
 
 bool is_ascend(const Target *target) { return starts_with(target->chip, "Ascend9"); }
 
-static bool is_a5(const Target *target) {
+bool is_a5(const Target *target) {
   return starts_with(target->chip, "Ascend950") || starts_with(target->chip, "Ascend910_95");
 }
 
-int access_axes(const Access *access, int axes[NPU_MAX_RANK]) {
+int axes_by_dimension(const Access *access, int axes[NPU_MAX_RANK]) {
   int count = 0;
   for (int dim = 0; dim < access->map.rows; dim++)
     if (row_counter(access->map, dim) >= 0)
@@ -34,7 +34,7 @@ bool is_free_size(const Access *access, int dim) {
 static bool is_broadcast(const Loop *loop, const Access *access) {
   if (access->kind != ACCESS_ELEMENT || !is_projection(loop, access))
     return false;
-  int axes[NPU_MAX_RANK], count = access_axes(access, axes);
+  int axes[NPU_MAX_RANK], count = axes_by_dimension(access, axes);
   for (int i = 1; i < count; i++)
     if (axes[i] <= axes[i - 1])
       return false;
@@ -85,7 +85,7 @@ static bool has_dynamic_axis(const Loop *loop) {
 static bool is_schedulable_input(const Loop *loop, const Access *input) {
   if (input->kind == ACCESS_SCALAR)
     return true;
-  int axes[NPU_MAX_RANK], count = access_axes(input, axes);
+  int axes[NPU_MAX_RANK], count = axes_by_dimension(input, axes);
   return is_broadcast(loop, input) && (count == loop->rank || (count && !has_dynamic_axis(loop)));
 }
 
@@ -104,7 +104,7 @@ static const char *operand_type(const Loop *loop, const Access *access) {
   if (access->kind == ACCESS_SCALAR)
     return element;
   Text text = text_new(loop->body.arena);
-  int axes[NPU_MAX_RANK], count = access_axes(access, axes);
+  int axes[NPU_MAX_RANK], count = axes_by_dimension(access, axes);
   for (int i = 0; i < count; i++) {
     int64_t size = loop->sizes[axes[i]].constant;
     text_print(&text, size == DYNAMIC ? "?x" : "%" PRId64 "x", size);
@@ -201,7 +201,7 @@ static void plan_flags(const DeviceModule *module, AscendPlan *plan) {
 
 AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel) {
   AscendPlan plan = {.kernel = kernel, .is_a5 = is_a5(&module->target)};
-  plan.loop = ascend_expand(module->arena, kernel->loop, plan.is_a5);
+  plan.loop = ascend_expand(module->arena, kernel->loop, &module->target);
   plan.form = !suits_scheduler(&module->target, plan.loop) ? ASCEND_TILED
               : has_dynamic_axis(plan.loop)                ? ASCEND_DYNAMIC
                                                            : ASCEND_STATIC;

@@ -5,7 +5,7 @@
 static unsigned varying_axes(const Loop *loop, const Access *access) {
   int axes[NPU_MAX_RANK];
   unsigned varying = !loop->rank && access->kind != ACCESS_SCALAR;
-  for (int i = access_axes(access, axes); i-- > 0;)
+  for (int i = axes_by_dimension(access, axes); i-- > 0;)
     varying |= 1U << axes[i];
   return varying;
 }

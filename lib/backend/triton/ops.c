@@ -1,5 +1,8 @@
 #include "backend/triton/ops.h"
 
+#include "backend/ascend/ascend.h"
+#include "schedule/schedule.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -84,29 +87,40 @@ static const char *const COMPARISONS[] = {
     "~(($a < $b) & ($a > $b))",
 };
 
-// Halving the dividend leaves the quotient at most one short.
-#define UNSIGNED_QUOTIENT                                                                          \
-  "half = b < 0 ? 0 : bits(unsigned(a) >> 1) / b * 2;"                                             \
-  "q = unsigned(a - half * b) >= unsigned(b) ? half + 1 : half;"
-
-// In signed ops, for a target without ui64.
-static const char *const U64_FORMULAS[NO_OPCODE] = {
-    [OP_DIVUI] = (UNSIGNED_QUOTIENT "q"),
-    [OP_REMUI] = (UNSIGNED_QUOTIENT "a - q * b"),
-    [OP_UITOFP] = "a < 0 ? 2 * to_f32(bits(unsigned(a) >> 1) | a & 1) : to_f32(a)",
+static const char *const COMBINERS[NO_OPCODE] = {
+    [OP_ADDF] = "sum_of",
+    [OP_ADDI] = "sum_of",
+    [OP_MULF] = "product_of",
+    [OP_MULI] = "product_of",
+    [OP_MAXNUMF] = "larger_of",
+    [OP_MAXSI] = "larger_of",
+    [OP_MINNUMF] = "smaller_of",
+    [OP_MINSI] = "smaller_of",
+    [OP_MAXIMUMF] = "larger_or_nan",
+    [OP_MINIMUMF] = "smaller_or_nan",
+    [OP_ANDI] = "and_of",
+    [OP_ORI] = "or_of",
+    [OP_XORI] = "xor_of",
 };
 
-const char *triton_expansion(const Body *body, const Node *node, const void *context) {
+const char *triton_combiner(Opcode combiner) { return COMBINERS[combiner]; }
+
+static const char *any_formula(const Body *body, const Node *node, const void *context) {
   const Target *target = context;
-  if (node_operand_type(body, node) == NPU_I64 && node->type != NPU_F64 &&
+  if (node->op == OP_ROUND)
+    return ROUND_FORMULA;
+  if (reads_unsigned(node) && node_operand_type(body, node) == NPU_I64 &&
       !type_in(target->element_types, NPU_U64))
-    return U64_FORMULAS[node->op];
-  if (node->op == OP_ROUND) // The libraries disagree on ties.
-    return "t = trunc(a); abs(a - t) >= 0.5 ? t + (a < 0 ? -1 : 1) : t";
-  return NULL;
+    return integer_formula(body, node);
+  return integer_reduction_formula(body, node);
 }
 
-static const char *constant(Arena *arena, NpuType type, Bits bits) {
+Loop *triton_expand(Arena *arena, const Loop *loop, const Target *target) {
+  loop = expand_loop(arena, loop, any_formula, target);
+  return is_ascend(target) ? ascend_expand(arena, loop, target) : (Loop *)loop;
+}
+
+const char *triton_constant(Arena *arena, NpuType type, Bits bits) {
   if (!is_float(type))
     return format(arena, "tl.full((), %" PRId64 ", tl.%s)",
                   type == NPU_BOOL ? (int64_t)bits : bits_to_signed(type, bits), TYPE_NAMES[type]);
@@ -119,9 +133,11 @@ static const char *constant(Arena *arena, NpuType type, Bits bits) {
     return format(arena, "tl.full((), %s, tl.float32).to(tl.%s)", digits.data, TYPE_NAMES[type]);
   if (is_plain)
     return format(arena, "tl.full((), %s, tl.%s)", digits.data, TYPE_NAMES[type]);
-  return format(arena, "%s.to(tl.%s, bitcast=True)  # %g",
-                constant(arena, integer_type(TYPES[type].bits, false), bits), TYPE_NAMES[type],
-                value);
+  if (isinf(value) && !is_half(type))
+    return format(arena, "tl.full((), float(\"%g\"), tl.%s)", value, TYPE_NAMES[type]);
+  return format(arena, "%s.to(tl.%s, bitcast=True)",
+                triton_constant(arena, integer_type(TYPES[type].bits, false), bits),
+                TYPE_NAMES[type]);
 }
 
 // Triton's bools are unsigned and have little arithmetic, and an NPU has few ops on narrow or
@@ -173,8 +189,20 @@ static const char *float_to_signed(Arena *arena, const char *real, int bits) {
                 real, bits, bits - 1);
 }
 
-static const char *cast_pattern(Arena *arena, const Node *node) {
+// With the GPU's own instructions, which saturate, as eager does there.
+static const char *cuda_cast_pattern(Arena *arena, const Node *node, NpuType from) {
+  const char *to = node->op == OP_FPTOUI ? "ull" : TYPES[node->type].bits > 32 ? "ll" : "int";
+  const char *whole =
+      format(arena, "libdevice.%s2%s_rz($a)", from == NPU_F64 ? "double" : "float", to);
+  return node->op == OP_FPTOUI || TYPES[node->type].bits < 32 ? narrowed(arena, whole, node->type)
+                                                              : whole;
+}
+
+static const char *cast_pattern(const Target *target, const Body *body, const Node *node) {
+  Arena *arena = body->arena;
   int bits = TYPES[node->type].bits;
+  if ((node->op == OP_FPTOSI || node->op == OP_FPTOUI) && !blocks_loop(target))
+    return cuda_cast_pattern(arena, node, node_operand_type(body, node));
   if (node->op == OP_BITCAST)
     return format(arena, "$a.to(tl.%s, bitcast=True)", TYPE_NAMES[node->type]);
   if (node->op == OP_FPTOUI)
@@ -183,7 +211,7 @@ static const char *cast_pattern(Arena *arena, const Node *node) {
                            float_to_signed(arena, "($a - 2.0**63)", 64),
                            float_to_signed(arena, "$a", 64)),
                     node->type);
-  if (node->op != OP_FPTOSI)
+  if (node->op != OP_FPTOSI || is_ascend(target)) // There the operand is in range by now.
     return narrowed(arena, "$a", node->type);
   const char *whole = float_to_signed(arena, "$a", bits <= 32 ? 32 : 64);
   return bits < 32 ? narrowed(arena, whole, node->type) : whole;
@@ -197,10 +225,14 @@ static bool needs_no_guard(const Body *body, const Node *node) {
                                                     : value >= 0 && value < TYPES[node->type].bits;
 }
 
-static const char *arithmetic_pattern(Arena *arena, const Body *body, const Node *node) {
+static const char *arithmetic_pattern(const Target *target, const Body *body, const Node *node) {
+  Arena *arena = body->arena;
   const ScalarOp *row = &SCALAR_OPS[node->op];
-  if (needs_no_guard(body, node))
+  bool is_shift = node->op == OP_SHLI || node->op == OP_SHRSI; // ascend_expand has guarded those.
+  if (needs_no_guard(body, node) || (is_shift && is_ascend(target)))
     return UNGUARDED_PATTERNS[node->op];
+  if (node->op == OP_DIVF && is_a5(target)) // Its own multiplies by a constant's reciprocal.
+    return "libdevice.div_rn($a, $b)";
   if (node->type == NPU_F32 && F32_PATTERNS[node->op])
     return F32_PATTERNS[node->op];
   if (PATTERNS[node->op])
@@ -208,16 +240,17 @@ static const char *arithmetic_pattern(Arena *arena, const Body *body, const Node
   return format(arena, "libdevice.%s(%s)", row->library_name, row->arity == 1 ? "$a" : "$a, $b");
 }
 
-static const char *pattern_of(Arena *arena, const Body *body, const Node *node) {
+static const char *pattern_of(const Target *target, const Body *body, const Node *node) {
+  Arena *arena = body->arena;
   OpKind kind = SCALAR_OPS[node->op].kind;
   if (kind == KIND_CAST)
-    return cast_pattern(arena, node);
+    return cast_pattern(target, body, node);
   if (kind == KIND_COMPARISON) {
     unsigned outcomes = predicate_outcomes(node->op, (int)node->detail);
     bool differs = node->op == OP_CMPI && node->detail == CMPI_NE;
     return COMPARISONS[differs ? outcomes | WHEN_UNORDERED : outcomes];
   }
-  const char *pattern = arithmetic_pattern(arena, body, node);
+  const char *pattern = arithmetic_pattern(target, body, node);
   return widens(node, node->type) || reads_unsigned(node)
              ? narrowed(arena, format(arena, "(%s)", pattern), node->type)
              : pattern;
@@ -228,6 +261,6 @@ const char *triton_expression(const Target *target, const Body *body, const Node
   if (node->op == OP_POWF && node->type == NPU_F32 && type_in(target->element_types, NPU_F64))
     return fill(arena, "exact_power($a, $b)", node, node->type);
   if (node->op == OP_CONSTANT)
-    return constant(arena, node->type, node->detail);
-  return fill(arena, pattern_of(arena, body, node), node, node_operand_type(body, node));
+    return triton_constant(arena, node->type, node->detail);
+  return fill(arena, pattern_of(target, body, node), node, node_operand_type(body, node));
 }

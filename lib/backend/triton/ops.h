@@ -5,8 +5,11 @@
 #include "backend/expand.h"
 #include "target/target.h"
 
-// An Expansion. Its context is the Target.
-const char *triton_expansion(const Body *body, const Node *node, const void *context);
+// The loop in the ops that Triton computes as we define them on this target.
+Loop *triton_expand(Arena *arena, const Loop *loop, const Target *target);
+const char *triton_constant(Arena *arena, NpuType type, Bits bits);
+// The function of prelude.py that combines two values.
+const char *triton_combiner(Opcode combiner);
 // For a constant, or any node of an expanded loop that is not a leaf.
 const char *triton_expression(const Target *target, const Body *body, const Node *node);
 

@@ -1,0 +1,389 @@
+// Prints a kernel's functions. Pointwise work, and a row that one tile holds, are straight code.
+// A longer row takes a loop for each pass, whose lanes keep their own totals until it ends:
+//
+//   total3 = tl.full((1, 8192), 0.0, tl.float32)
+//   for step in range(7):
+//       ...
+//       total3 = total3 + tl.where(in_columns, v2, 0.0)
+//   v3 = sum_in_order(total3, 0, 13)
+//
+// Where blocks share a row, each pass is a function of its own. It leaves one partial result for
+// each block, which the later ones combine. So no sum needs an atomic.
+#include "backend/triton/printer.h"
+
+#include "backend/triton/ops.h"
+#include "kernel/stages.h"
+
+#include <inttypes.h>
+
+enum { FEW_TILES = 256 }; // Up to here a launch takes longer than its kernel, however that loads.
+
+// A pass reduces, or stores for each element, or both. The last thing to do is to store for each
+// row.
+typedef struct {
+  int first, last; // The passes, counted from 1, that one function makes.
+  bool stores_rows;
+} Duty;
+
+typedef struct {
+  Printer *printer;
+  const Body *body;
+  Staging staging;
+  bool *needed, *is_defined;
+  int reducing_passes;
+  int storing_pass; // For each element; 0 if there is no such output.
+  bool is_whole;    // One tile holds all that is reduced.
+} Stager;
+
+static bool is_reduction(const Stager *stager, int n) {
+  const Node *node = node_at(stager->body, n);
+  return stager->needed[n] && node->op == OP_REDUCE && !counts_steps(stager->body, node);
+}
+
+static bool reduces_in(const Stager *stager, int n, int pass) {
+  return is_reduction(stager, n) && stager->staging.after[n] == pass;
+}
+
+static const char *identity_text(const Stager *stager, int n) {
+  const Node *node = node_at(stager->body, n);
+  return triton_constant(stager->printer->arena, node->type,
+                         reduction_identity((Opcode)node->detail, node->type));
+}
+
+static const char *shape_text(const Printer *printer, int64_t reduced_lanes) {
+  const Lanes *lanes = printer->schedule.lanes;
+  bool is_rows = lanes[COLUMNS].side == REDUCED;
+  return format(printer->arena, "(%" PRId64 ", %" PRId64 ")",
+                is_rows ? lanes[ROWS].tile : reduced_lanes,
+                is_rows ? reduced_lanes : lanes[COLUMNS].tile);
+}
+
+static int64_t reduced_tile(const Printer *printer) {
+  return printer->schedule.lanes[dim_on(&printer->schedule, REDUCED)].tile;
+}
+
+// Reduces a value that has the tile's shape, but for so many reduced lanes.
+static const char *folded(const Stager *stager, int n, const char *value, int64_t lanes) {
+  const Schedule *schedule = &stager->printer->schedule;
+  Arena *arena = stager->printer->arena;
+  Opcode combiner = (Opcode)node_at(stager->body, n)->detail;
+  const char *function = triton_combiner(combiner);
+  if (lanes == 1)
+    return value;
+  if (schedule->paired_lanes && (combiner == OP_ADDF || combiner == OP_MULF)) {
+    int pairs = __builtin_ctzll((uint64_t)min64(lanes, schedule->paired_lanes));
+    return format(arena, "%s_in_order(%s, %d, %d)", combiner == OP_ADDF ? "sum" : "product", value,
+                  __builtin_ctzll((uint64_t)lanes) - pairs, pairs);
+  }
+  bool is_rows = dim_on(schedule, REDUCED) == COLUMNS;
+  return format(arena, "tl.reduce(%s, %d, %s)%s", value, is_rows, function,
+                is_rows ? "[:, None]" : "[None, :]");
+}
+
+// What a reduction takes from this tile. Lanes past the end give the identity.
+static const char *contribution(const Stager *stager, int n) {
+  Printer *printer = stager->printer;
+  int operand = node_at(stager->body, n)->operands[0];
+  const char *mask = mask_text(printer, 1U << dim_on(&printer->schedule, REDUCED));
+  const char *value = mask ? format(printer->arena, "tl.where(%s, v%d, %s)", mask, operand,
+                                    identity_text(stager, n))
+                           : format(printer->arena, "v%d", operand);
+  return printer->dims[operand] == 3 ? value
+                                     : format(printer->arena, "tl.broadcast_to(%s, %s)", value,
+                                              shape_text(printer, reduced_tile(printer)));
+}
+
+// Partial results lie by tile, then by piece, then by lane.
+static const char *partial_address(const Stager *stager, int n, const char *piece) {
+  Printer *printer = stager->printer;
+  int dim = dim_on(&printer->schedule, PARALLEL);
+  int64_t lanes = printer->schedule.lanes[dim].tile;
+  return format(printer->arena, "partials%d + ((tile * %" PRId64 " + %s) * %" PRId64 " + %s)", n,
+                printer->schedule.pieces, piece, lanes, range_text(printer, dim, lanes));
+}
+
+static void print_combined_partials(const Stager *stager, int n) {
+  Printer *printer = stager->printer;
+  int64_t pieces = printer->schedule.pieces, lanes = 1;
+  while (lanes < pieces)
+    lanes *= 2;
+  const char *all = range_text(printer, dim_on(&printer->schedule, REDUCED), lanes);
+  const char *address = partial_address(stager, n, all);
+  const char *loaded = lanes == pieces ? format(printer->arena, "tl.load(%s)", address)
+                                       : format(printer->arena, "tl.load(%s, %s < %" PRId64 ", %s)",
+                                                address, all, pieces, identity_text(stager, n));
+  line(printer, "v%d = %s", n, folded(stager, n, loaded, lanes));
+}
+
+// Marks what the marked nodes need, as far as the reductions, which earlier passes have left.
+static void mark_within_pass(const Stager *stager, bool *marked) {
+  for (int n = stager->body->nodes.count; n-- > 0;)
+    if (marked[n] && node_at(stager->body, n)->op != OP_REDUCE)
+      FOR_OPERANDS (i, node_at(stager->body, n))
+        marked[node_at(stager->body, n)->operands[i]] = true;
+}
+
+static void print_row_values(const Stager *stager, const bool *marked) {
+  for (int n = 0; n < stager->body->nodes.count; n++) {
+    if (!marked[n] || stager->staging.varies[n] || stager->is_defined[n])
+      continue;
+    if (is_reduction(stager, n))
+      print_combined_partials(stager, n);
+    else
+      print_node(stager->printer, n, "");
+    stager->is_defined[n] = true;
+  }
+}
+
+static bool *outputs_marked(const Stager *stager, bool per_row) {
+  const Loop *loop = stager->printer->loop;
+  bool *marked = NEW(stager->printer->arena, bool, stager->body->nodes.count);
+  FOR_EACH (output, loop->outputs)
+    marked[output->node] |= is_per_row(loop, output) == per_row;
+  return marked;
+}
+
+static void print_stores(const Stager *stager, bool per_row) {
+  const Loop *loop = stager->printer->loop;
+  for (int output = 0; output < loop->outputs.count; output++)
+    if (is_per_row(loop, &loop->outputs.items[output]) == per_row)
+      print_store(stager->printer, output);
+}
+
+static void begin_steps(Printer *printer) {
+  const char *steps = in_kernel(printer, tiles_on(printer, REDUCED));
+  if (printer->schedule.pieces == 1) {
+    line(printer, "for step in range(%s):", steps);
+  } else {
+    const char *each = in_kernel(
+        printer, number_ceil_div(printer, tiles_on(printer, REDUCED), printer->schedule.pieces));
+    line(printer, "for step in range(piece * %1$s, tl.minimum(piece * %1$s + %1$s, %2$s)):", each,
+         steps);
+  }
+  printer->depth++;
+  print_position(printer, REDUCED, "step");
+}
+
+// A GPU's cache should keep a row that its block will read again.
+static const char *load_hint(const Stager *stager, int pass) {
+  int passes = (int)max64(stager->reducing_passes, stager->storing_pass);
+  if (blocks_loop(stager->printer->target) || stager->printer->schedule.pieces > 1 || passes == 1)
+    return "";
+  return pass < passes ? ", eviction_policy=\"evict_last\"" : ", eviction_policy=\"evict_first\"";
+}
+
+static void end_reduction(const Stager *stager, int n) {
+  Printer *printer = stager->printer;
+  const char *total = format(printer->arena, "total%d", n);
+  line(printer, "v%d = %s", n, folded(stager, n, total, reduced_tile(printer)));
+  if (printer->schedule.pieces == 1) {
+    stager->is_defined[n] = true;
+    return;
+  }
+  line(printer, "tl.store(%s, v%d)", partial_address(stager, n, "piece"), n);
+  PUSH(printer->arena, printer->partials, n);
+}
+
+static void print_pass(const Stager *stager, int pass) {
+  Printer *printer = stager->printer;
+  int count = stager->body->nodes.count;
+  bool stores = pass == stager->storing_pass;
+  bool *marked = stores ? outputs_marked(stager, false) : NEW(printer->arena, bool, count);
+  for (int n = 0; n < count; n++)
+    if (reduces_in(stager, n, pass))
+      marked[node_at(stager->body, n)->operands[0]] = true;
+  mark_within_pass(stager, marked);
+  print_row_values(stager, marked);
+  for (int n = 0; n < count; n++)
+    if (reduces_in(stager, n, pass))
+      line(printer, "total%d = tl.broadcast_to(%s, %s)", n, identity_text(stager, n),
+           shape_text(printer, reduced_tile(printer)));
+  begin_steps(printer);
+  for (int n = 0; n < count; n++)
+    if (marked[n] && stager->staging.varies[n])
+      print_node(printer, n, load_hint(stager, pass));
+  for (int n = 0; n < count; n++)
+    if (reduces_in(stager, n, pass))
+      line(printer, "total%1$d = %2$s(total%1$d, %3$s)", n,
+           triton_combiner((Opcode)node_at(stager->body, n)->detail), contribution(stager, n));
+  if (stores)
+    print_stores(stager, false);
+  printer->depth--;
+  for (int n = 0; n < count; n++)
+    if (reduces_in(stager, n, pass))
+      end_reduction(stager, n);
+}
+
+// Each of a row's threads loads an input for the row, and one of them may store over it.
+static void print_row_stores(const Stager *stager) {
+  Printer *printer = stager->printer;
+  const Loop *loop = printer->loop;
+  bool reads_rows = false, writes_rows = false;
+  FOR_EACH (input, loop->inputs)
+    reads_rows |= input->kind == ACCESS_ELEMENT && is_per_row(loop, input);
+  FOR_EACH (output, loop->outputs)
+    writes_rows |= is_per_row(loop, output);
+  if (reads_rows && writes_rows && !blocks_loop(printer->target))
+    line(printer, "tl.debug_barrier()");
+  print_stores(stager, true);
+}
+
+// Every load comes before the first store, since a destination may be an input too.
+static void print_straight(const Stager *stager) {
+  Printer *printer = stager->printer;
+  for (int n = 0; n < stager->body->nodes.count; n++)
+    if (is_reduction(stager, n))
+      line(printer, "v%d = %s", n,
+           folded(stager, n, contribution(stager, n), reduced_tile(printer)));
+    else if (stager->needed[n])
+      print_node(printer, n, "");
+  if (printer->loop->reduced) {
+    print_stores(stager, false);
+    print_row_stores(stager);
+    return;
+  }
+  for (int output = 0; output < printer->loop->outputs.count; output++)
+    print_store(printer, output);
+}
+
+// A mask that can end inside a vector rules out vector loads, so a GPU's whole runs go without.
+static void print_pointwise(const Stager *stager) {
+  Printer *printer = stager->printer;
+  const Axes *axes = &printer->schedule.layout.sides[PARALLEL];
+  int64_t tile = printer->schedule.lanes[COLUMNS].tile;
+  Number count = joined_size(printer, axes, 0, axes->rank);
+  bool is_ragged = (count.text && !printer->arguments) ||
+                   (count.value > FEW_TILES * tile && count.value % 16 != 0);
+  if (blocks_loop(printer->target) || printer->schedule.rank > 1 || !is_ragged) {
+    print_straight(stager);
+    return;
+  }
+  for (int is_whole = 1; is_whole >= 0; is_whole--) {
+    line(printer, is_whole ? "if tile < %s // %" PRId64 ":" : "else:", in_kernel(printer, count),
+         tile);
+    printer->is_unmasked = is_whole;
+    printer->depth++;
+    print_straight(stager);
+    printer->depth--;
+  }
+}
+
+static void print_duty(const Stager *stager, Duty duty) {
+  Printer *printer = stager->printer;
+  memset(stager->is_defined, 0, (size_t)stager->body->nodes.count);
+  print_position(printer, PARALLEL, "tile");
+  if (!printer->loop->reduced) {
+    print_pointwise(stager);
+    return;
+  }
+  if (stager->is_whole) {
+    print_position(printer, REDUCED, "0");
+    print_straight(stager);
+    return;
+  }
+  for (int pass = duty.first; pass <= duty.last; pass++)
+    print_pass(stager, pass);
+  if (!duty.stores_rows)
+    return;
+  bool *marked = outputs_marked(stager, true);
+  mark_within_pass(stager, marked);
+  print_row_values(stager, marked);
+  print_row_stores(stager);
+}
+
+// Returns the body, and lists the launch.
+static const char *function_body(const Stager *stager, const char *name, Duty duty) {
+  Printer *printer = stager->printer;
+  Text body = text_new(printer->arena), *outer = printer->text;
+  int64_t pieces = duty.first <= duty.last ? printer->schedule.pieces : 1;
+  Number blocks = number_product(printer, tiles_on(printer, PARALLEL), constant_number(pieces));
+  const char *block = pieces > 1 ? "block" : "tile";
+  printer->text = &body;
+  printer->depth = 1;
+  if (blocks_loop(printer->target)) {
+    line(printer, "for %s in range(tl.program_id(0), %s, tl.num_programs(0)):", block,
+         in_kernel(printer, blocks));
+    printer->depth++;
+  } else {
+    line(printer, "%s = tl.program_id(0)", block);
+  }
+  if (pieces > 1)
+    line(printer, "tile, piece = block // %1$" PRId64 ", block %% %1$" PRId64, pieces);
+  print_duty(stager, duty);
+  printer->text = outer;
+  PUSH(printer->arena, printer->launches, (Launch){name, blocks});
+  return body.data;
+}
+
+// Triton would compile again for an integer that is 1, or a multiple of 16.
+static void print_decorator(const Printer *printer) {
+  Text scalars = text_new(printer->arena);
+  for (int i = 0; i < printer->kernel->arguments.count; i++) {
+    const KernelArgument *argument = &printer->kernel->arguments.items[i];
+    if (argument->rank < 0 && !is_float(argument->type))
+      text_print(&scalars, scalars.length ? ", \"arg%d\"" : "\"arg%d\"", i);
+  }
+  text_print(printer->text, "\n\n@triton.jit");
+  if (scalars.length)
+    text_print(printer->text, "(do_not_specialize=[%s])", scalars.data);
+}
+
+// Past the target's limit on arguments, numbers are constants of the compiled kernel.
+static void print_signature(const Printer *printer, const char *name) {
+  Text *text = printer->text;
+  const DeviceKernel *kernel = printer->kernel;
+  print_decorator(printer);
+  text_print(text, "\ndef %s(", name);
+  for (int i = 0; i < kernel->arguments.count; i++) {
+    text_print(text, i ? ", arg%d" : "arg%d", i);
+    if (kernel->arguments.items[i].rank < 0)
+      text_print(text, ": tl.%s", triton_type(kernel->arguments.items[i].type));
+  }
+  FOR_EACH (reduction, printer->partials)
+    text_print(text, ", partials%d", *reduction);
+  if (has_fault_flag(printer))
+    text_print(text, ", fault");
+  int64_t room = printer->target->max_arguments - kernel->arguments.count -
+                 printer->partials.count - has_fault_flag(printer);
+  for (int i = 0; i < printer->parameters.count; i++)
+    text_print(text, i < room ? ", n%d" : ", n%d: tl.constexpr", i);
+  text_print(text, "%s):\n", has_open_width(printer) ? ", INDEX: tl.constexpr" : "");
+}
+
+static Stager stager_for(Printer *printer) {
+  const Loop *loop = printer->loop;
+  Stager stager = {printer, &loop->body, loop_staging(printer->arena, loop),
+                   needed_nodes(printer->arena, loop),
+                   NEW(printer->arena, bool, loop->body.nodes.count)};
+  for (int n = 0; n < loop->body.nodes.count; n++)
+    if (is_reduction(&stager, n))
+      stager.reducing_passes = (int)max64(stager.reducing_passes, stager.staging.after[n]);
+  // In the last pass, since an output may lie over an input.
+  FOR_EACH (output, loop->outputs)
+    if (!is_per_row(loop, output))
+      stager.storing_pass = (int)max64(max64(stager.storing_pass, stager.reducing_passes),
+                                       stager.staging.after[output->node] + 1);
+  int64_t steps = tile_count(&printer->schedule, REDUCED);
+  stager.is_whole = steps == 0 || steps == 1;
+  return stager;
+}
+
+void print_functions(Printer *printer) {
+  Stager stager = stager_for(printer);
+  int passes = (int)max64(stager.reducing_passes, stager.storing_pass);
+  bool has_row_outputs = false;
+  FOR_EACH (output, printer->loop->outputs)
+    has_row_outputs |= is_per_row(printer->loop, output);
+  VEC(const char *) bodies = {0};
+  if (printer->schedule.pieces == 1)
+    PUSH(printer->arena, bodies, function_body(&stager, printer->name, (Duty){1, passes, true}));
+  for (int pass = 1; printer->schedule.pieces > 1 && pass <= passes + has_row_outputs; pass++) {
+    const char *name = format(printer->arena, "%s_pass_%d", printer->name, pass);
+    Duty duty = {pass, (int)min64(pass, passes), pass > passes};
+    PUSH(printer->arena, bodies, function_body(&stager, name, duty));
+  }
+  for (int i = 0; i < bodies.count; i++) {
+    print_signature(printer, printer->launches.items[i].name);
+    text_print(printer->text, "%s", bodies.items[i]);
+  }
+}

@@ -1,0 +1,121 @@
+// What a tile takes of an NPU's local memory, as the vendor's compiler plans it. Each value has a
+// buffer from its op to its last use, and an op may write over an operand that dies with it. Loads
+// and stores have a second buffer, for the next tile. The target's `workspace` has the rest.
+#include "schedule/schedule.h"
+
+#include "kernel/stages.h"
+
+typedef struct {
+  const Target *target;
+  const Schedule *schedule;
+  const Loop *loop;
+  const unsigned *dims; // For each node.
+} Planner;
+
+// Each row of a buffer is padded to the alignment.
+static int64_t buffer_bytes(const Planner *planner, unsigned dims, int64_t bytes_to_a_lane) {
+  const Lanes *lanes = planner->schedule->lanes;
+  int64_t row = (dims >> COLUMNS & 1 ? lanes[COLUMNS].tile : 1) * bytes_to_a_lane;
+  int64_t alignment = planner->target->alignment;
+  return !dims ? 0
+               : (dims >> ROWS & 1 ? lanes[ROWS].tile : 1) * ceil_div(row, alignment) * alignment;
+}
+
+static unsigned whole_tile(const Planner *planner) { return (1U << planner->schedule->rank) - 1; }
+
+static int64_t value_bytes(const Planner *planner, int n) {
+  const Node *node = node_at(&planner->loop->body, n);
+  return node->op == OP_SUBSCRIPT
+             ? 0
+             : buffer_bytes(planner, planner->dims[n], TYPES[node->type].bytes);
+}
+
+// With its padding, if it is not dense along the tile's columns.
+static int64_t transfer_bytes(const Planner *planner, int operand) {
+  const Schedule *schedule = planner->schedule;
+  const Workspace *workspace = &planner->target->workspace;
+  unsigned dims = stream_dims(schedule, operand);
+  int64_t bytes = TYPES[loop_operand(planner->loop, operand)->type].bytes;
+  int64_t along = axes_of(schedule, COLUMNS)->steps[0][operand];
+  bool is_dense_down = schedule->rank > 1 &&
+                       axes_of(schedule, ROWS)->steps[schedule->lanes[ROWS].first][operand] == 1;
+  bool is_output = operand >= planner->loop->inputs.count;
+  if (along != 0 && along != 1)
+    bytes += is_output       ? workspace->strided_store
+             : is_dense_down ? bytes * workspace->transposed / 4
+                             : workspace->strided_load;
+  return buffer_bytes(planner, dims, bytes);
+}
+
+// What an op needs only while it runs.
+static int64_t scratch_bytes(const Planner *planner, int n) {
+  const Body *body = &planner->loop->body;
+  const Workspace *workspace = &planner->target->workspace;
+  const Node *node = node_at(body, n);
+  if (node->op >= OP_SUBSCRIPT)
+    return 0;
+  int64_t words =
+      max64(TYPES[node_operand_type(body, node)].bytes, TYPES[node->type].bytes) > 4 ? 2 : 1;
+  int64_t bytes = words * workspace->ops[node->op];
+  if (node->op == OP_TRUNCI && node->type == NPU_I8)
+    bytes += workspace->byte_result;
+  FOR_OPERANDS (i, node) {
+    unsigned dims = planner->dims[node->operands[i]];
+    bool takes_scalar = !dims && (node->op == OP_ADDF || node->op == OP_MULF);
+    if (dims != planner->dims[n] && !takes_scalar && node->op != OP_REDUCE)
+      bytes += words * workspace->broadcast;
+  }
+  return buffer_bytes(planner, node->op == OP_REDUCE ? whole_tile(planner) : planner->dims[n],
+                      bytes);
+}
+
+static int64_t peak_bytes(const Planner *planner) {
+  const Body *body = &planner->loop->body;
+  const bool *needed = needed_nodes(body->arena, planner->loop);
+  int *last = NEW(body->arena, int, body->nodes.count);
+  for (int n = 0; n < body->nodes.count; n++)
+    FOR_OPERANDS (i, node_at(body, n))
+      if (needed[n])
+        last[node_at(body, n)->operands[i]] = n;
+  FOR_EACH (output, planner->loop->outputs) // Stores come last.
+    last[output->node] = body->nodes.count;
+  int64_t live = 0, peak = 0;
+  for (int n = 0; n < body->nodes.count; n++) {
+    if (!needed[n])
+      continue;
+    int64_t own = value_bytes(planner, n), dying = 0;
+    bool is_in_place = false;
+    FOR_OPERANDS (i, node_at(body, n)) {
+      int operand = node_at(body, n)->operands[i];
+      if (last[operand] != n)
+        continue;
+      last[operand] = NO_NODE;
+      dying += value_bytes(planner, operand);
+      is_in_place |= value_bytes(planner, operand) == own;
+    }
+    peak = max64(peak, live + (is_in_place ? 0 : own) + scratch_bytes(planner, n));
+    live += own - dying;
+  }
+  return peak;
+}
+
+int64_t local_bytes(const Target *target, const Schedule *schedule) {
+  const Loop *loop = schedule->layout.loop;
+  Planner planner = {target, schedule, loop, node_dims(loop->body.arena, schedule)};
+  int64_t bytes = peak_bytes(&planner);
+  for (int operand = 0; operand < loop_operand_count(loop); operand++)
+    bytes += transfer_bytes(&planner, operand);
+  if (!loop->reduced || tile_count(schedule, REDUCED) == 1)
+    return bytes;
+  Staging staging = loop_staging(loop->body.arena, loop);
+  int64_t most_totals = 0;
+  for (int stage = 1; stage <= staging.count; stage++) {
+    int64_t totals = 0;
+    for (int n = 0; n < loop->body.nodes.count; n++)
+      if (node_at(&loop->body, n)->op == OP_REDUCE && staging.after[n] == stage)
+        totals +=
+            buffer_bytes(&planner, whole_tile(&planner), TYPES[node_type(&loop->body, n)].bytes);
+    most_totals = max64(most_totals, totals);
+  }
+  return bytes + most_totals;
+}
