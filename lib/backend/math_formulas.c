@@ -1,4 +1,4 @@
-// The coefficients are minimax fits, rounded to f32 one at a time. tools/check_math.py measures
+// The coefficients come from fit_polynomials.py. tools/check_math.py measures
 // each function on every f32.
 #include "backend/expand.h"
 
@@ -6,7 +6,7 @@
 #define REDUCE                                                                                     \
   "n = fma(x, 1.442695041, 12582912) - 12582912;"                                                  \
   "r = fma(n, 1.904654300e-9, fma(n, -0.6931471825, x));"
-#define EXPM1_TAIL "0.49999997, 0.16666546, 0.041667435, 0.008366273, 0.0013870707"
+#define EXPM1_TAIL "0.49999997, 0.16666546, 0.041667446, 0.008366249, 0.0013869675"
 #define EXPM1_OF_R "q = fma(r * r, poly(r, " EXPM1_TAIL "), r);"
 
 static const char *const FORMULAS[NO_OPCODE] = {
@@ -15,7 +15,7 @@ static const char *const FORMULAS[NO_OPCODE] = {
     // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one formula, on several lines.
     [OP_EXP2] = "x = clamp_max(clamp_min(a, -151), 129); n = x + 12582912 - 12582912;"
                 "scale(poly(x - n, 1, 0.6931472, 0.24022648, 0.0555036, 0.009618506,"
-                "0.0013390806, 0.00015326461), n)",
+                "0.0013390806, 0.00015326471), n)",
     // Half of 2^n, since 2^128 is not an f32.
     [OP_EXPM1] = "x = clamp_max(clamp_min(a, -18), 89);" REDUCE EXPM1_OF_R
                  "h = scale(0.5, n); n == 0 ? copysign(q, a) : 2 * fma(h, q, h - 0.5)",
@@ -23,10 +23,10 @@ static const char *const FORMULAS[NO_OPCODE] = {
                 "s = scale(1, n); t = fma(s, q, s - 1); copysign(t / (t + 2), a)",
     // From 1 on, the polynomial is the fourth root of erfc.
     [OP_ERF] = "x = clamp_max(abs(a), 3.93);"
-               "near = fma(x, poly(x * x, 0.12837912, -0.37612325, 0.11280175, -0.026711227, "
-               "0.004917484, -0.00056312163), x);"
-               "root = poly(x - 1, 0.62976956, -0.41549042, 0.004395811, 0.050438814, "
-               "-0.0028390468, -0.006579968, 0.002019179, -0.0001920066);"
+               "near = fma(x, poly(x * x, 0.12837912, -0.3761232, 0.112801135, -0.02670921, "
+               "0.0049148886, -0.0005619739), x);"
+               "root = poly(x - 1, 0.62976956, -0.41549045, 0.0043963273, 0.050436005, "
+               "-0.002832392, -0.0065875677, 0.0020232724, -0.00019283715);"
                "square = root * root; copysign(x < 1 ? near : fma(-square, square, 1), a)",
 };
 

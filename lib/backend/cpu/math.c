@@ -1,4 +1,5 @@
 // Math functions: a formula where that is faster than the vector library, and else a call.
+// The coefficients come from ../fit_polynomials.py.
 #include "backend/cpu/ops.h"
 
 #include "backend/expand.h"
@@ -9,29 +10,30 @@
 // Takes n pi from x, with pi in three parts, and gives the sine of the rest the sign of `flips`.
 #define SINE_OF_REST                                                                               \
   "r = fma(n, 3.430249e-15, fma(n, 8.742278e-8, fma(n, -3.1415927, x))); q = r * r;"               \
-  "y = fma(r * q, poly(q, -0.16666658, 0.00833303, -0.00019806842, 2.5994661e-6), r);"             \
+  "y = fma(r * q, poly(q, -0.16666658, 0.00833303, -0.0001980685, 2.5995196e-6), r);"              \
   "near = from_bits(bits(y) ^ flips);"
 // Finds k and a small m such that x is 2^k (1 + m).
 #define SPLIT_X                                                                                    \
   "tiny = x < 0x1p-126; i = bits(tiny ? x * 0x1p24 : x) - 0x3F3504F3; e = to_f32(i >> 23);"        \
   "k = tiny ? e - 24 : e; m = from_bits((i & 0x7FFFFF) + 0x3F3504F3) - 1;"
 #define LOG_OF_PARTS                                                                               \
-  "y = fma(k, 0.6931471825, fma(m * m, poly(m, -0.4999999, 0.33333948, -0.25001788, 0.19962162,"   \
-  "-0.16569932, 0.14916591, -0.14310655, 0.08742149), m));"
+  "y = fma(k, 0.6931471825, fma(m * m, poly(m, -0.4999999, 0.33333945, -0.25001776, 0.1996224,"    \
+  "-0.16570313, 0.14916356, -0.14307725, 0.087387964), m));"
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): each formula spans lines.
 static const char *const F32_FORMULAS[NO_OPCODE] = {
     // 2 to the b log2(a), in f64 and to 26 bits at least, so it is exact wherever it can be.
     [OP_POWF] =
         "x = abs(a);" SPLIT_X
-        "w = to_f64(m); l = fma(w, poly(w, 1.44269504094, -0.721347525214, 0.480898320728,"
-        "-0.360672800443, 0.288540643564, -0.240504178701, 0.206096261484, -0.179046879318,"
-        "0.159001354227, -0.156982606151, 0.15485853808, -0.0863465202931), to_f64(x == 0 ? -INF : "
+        "w = to_f64(m); l = fma(w, poly(w, 1.44269504094, -0.721347525198, 0.480898320672,"
+        "-0.360672801909, 0.288540646269, -0.240504134426, 0.206096178434, -0.17904741056,"
+        "0.159002568857, -0.156980672572, 0.154852242672, -0.0863431587222), to_f64(x == 0 ? -INF "
+        ": "
         "k));"
         "t = clamp_max(clamp_min(l * to_f64(b), -160), 130); n = t + 0x1.80000000003FFp52;"
         "y = to_f32(from_bits(bits(n) << 52) * poly(t - (n - 0x1.80000000003FFp52), 1, "
-        "0.69314720286,"
-        "0.240226479134, 0.0555033246026, 0.00961843735258, 0.00133988789636, 0.000153533744165));"
+        "0.693147202855,"
+        "0.240226479136, 0.0555033247122, 0.0096184373612, 0.00133988743857, 0.000153533609265));"
         "odd = trunc(b) == b & trunc(b / 2) * 2 != b;"
         "usual = x != x ? a : trunc(b) != b & a < 0 ? NAN : odd ? copysign(y, a) : y;"
         "x == INF | b == 0 | b - b != 0 ? to_f32(powf(to_f64(a), to_f64(b))) : usual",
