@@ -1,28 +1,28 @@
-# Finds MLIR 22, libyaml and OpenMP, and defines the npu-mlir-libraries target.
+# Finds MLIR 22, OpenMP and the small libraries, and defines the npu-mlir-libraries target.
 string(CONCAT NPU_INSTALL_HINT "On Debian or Ubuntu:\n"
-  "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev zlib1g-dev libjansson-dev\n"
+  "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libyaml-dev zlib1g-dev libzstd-dev libjansson-dev\n"
   "Elsewhere, follow docs/wheel.md, or set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
 find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-if(NPU_STATIC_MLIR)
-  find_library(YAML_LIBRARY NAMES libyaml.a)
-else()
-  find_library(YAML_LIBRARY NAMES yaml)
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR "npu-mlir needs MLIR 22. ${NPU_INSTALL_HINT}")
 endif()
-if(NOT MLIR_FOUND OR NOT YAML_LIBRARY)
-  message(FATAL_ERROR "npu-mlir needs MLIR 22 and libyaml. ${NPU_INSTALL_HINT}")
-endif()
-# npu-run reads .npz files with zlib, and safetensors with Jansson.
-foreach(name z jansson)
+
+# A wheel takes a library's archive where there is one.
+function(require_library variable name)
   if(NPU_STATIC_MLIR)
-    find_library(${name}_LIBRARY NAMES lib${name}.a)
-  else()
-    find_library(${name}_LIBRARY NAMES ${name})
+    set(archive lib${name}.a)
   endif()
-  if(NOT ${name}_LIBRARY)
+  find_library(${variable} NAMES ${archive} ${name})
+  if(NOT ${variable})
     message(FATAL_ERROR "npu-mlir needs lib${name}. ${NPU_INSTALL_HINT}")
   endif()
-  list(APPEND ARRAY_LIBRARIES "${${name}_LIBRARY}")
-endforeach()
+endfunction()
+
+require_library(YAML_LIBRARY yaml)
+# npu-run reads .npz files with zlib, and safetensors with Jansson.
+require_library(Z_LIBRARY z)
+require_library(JANSSON_LIBRARY jansson)
+set(ARRAY_LIBRARIES "${Z_LIBRARY}" "${JANSSON_LIBRARY}")
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 if(NPU_TABLEGEN)

@@ -9,14 +9,10 @@ if(NOT archives MATCHES "libMLIRIR.a" OR NOT archives MATCHES "libLLVMCore.a")
 endif()
 
 # What LLVM was built to compress with.
-set(compression "")
-if(LLVM_ENABLE_ZLIB)
-  find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
-  list(APPEND compression "${ZLIB_ARCHIVE}")
-endif()
+set(compression "${Z_LIBRARY}")
 if(LLVM_ENABLE_ZSTD)
-  find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)
-  list(APPEND compression "${ZSTD_ARCHIVE}")
+  require_library(ZSTD_LIBRARY zstd)
+  list(APPEND compression "${ZSTD_LIBRARY}")
 endif()
 
 # Some of MLIR's passes start every code generator that LLVM has. Empty initializers leave out all

@@ -13,19 +13,20 @@ work=$PWD/build/wheels
 NEWEST_GLIBC_MINOR=34
 declare -A DEBIAN_NAME=([x86_64]=amd64 [aarch64]=arm64)
 # MLIR's CMake files refuse to load unless the tools that they name are there too.
-LIBRARIES=(libmlir-22 libmlir-22-dev mlir-22-tools libllvm22 llvm-22 llvm-22-dev llvm-22-linker-tools
-  llvm-22-runtime llvm-22-tools libyaml-dev libjansson-dev zlib1g-dev libzstd-dev libpython3.11-dev libsleef3)
+MLIR=(libmlir-22 libmlir-22-dev mlir-22-tools libllvm22 llvm-22 llvm-22-{dev,linker-tools,runtime,tools})
+LIBRARIES=("${MLIR[@]}" libyaml-dev libjansson-dev zlib1g-dev libzstd-dev libpython3.11-dev libsleef3)
 
 # unpack_libraries DEBIAN_NAME FOLDER. apt keeps its state apart, and the system stays as it is.
 unpack_libraries() (
-  [[ ! -d $2 ]] || return 0
+  [[ ! -f $2/packages || $(<"$2/packages") != "${LIBRARIES[*]}" ]] || return 0
   step "Unpacking MLIR for $1"
-  rm -rf "$2.part" && mkdir -p "$2.part/lists/partial" && cd "$2.part"
+  rm -rf "$2" "$2.part" && mkdir -p "$2.part/lists/partial" && cd "$2.part"
   apt=(apt-get -qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State::Lists=$PWD/lists"
     -o Dir::State::status=/dev/null -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update
   "${apt[@]}" download "${LIBRARIES[@]}"
   for package in *.deb; do dpkg-deb --extract "$package" root; done
+  echo "${LIBRARIES[*]}" >root/packages
   mv root "$2" && rm -rf "$2.part"
 )
 
