@@ -2,6 +2,7 @@
 #include "Dialect.h"
 
 #include "analysis/verify.h"
+#include "analysis/verify_calls.h"
 #include "mlir/CAPI/IR.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
@@ -10,8 +11,11 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
+#include "support/glue.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::npu;
@@ -29,6 +33,8 @@ static void printExtents(OpAsmPrinter &printer, Operation *, ArrayRef<int64_t> e
 }
 
 #include "NPUOpsDialect.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "NPUTypes.cpp.inc"
 #define GET_OP_CLASSES
 #include "NPUOps.cpp.inc"
 
@@ -51,6 +57,7 @@ void NPUDialect::initialize() {
 #define GET_OP_LIST
 #include "NPUOps.cpp.inc"
       >();
+  addTypes<ObjectType>();
   addGraphOps(*this);
   addInterfaces<Inliner>();
   attachBufferization(*getContext());
@@ -151,4 +158,23 @@ LogicalResult StagesOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShape
 LogicalResult AllocOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
   shapes.push_back(getMixedValues(getType().getShape(), getSizes(), builder));
   return success();
+}
+
+bool glue_is_object(MlirType type) { return isa<ObjectType>(unwrap(type)); }
+
+LogicalResult CallOp::verify() { return success(verify_call(wrap(getOperation()))); }
+LogicalResult ViewOp::verify() { return success(verify_view(wrap(getOperation()))); }
+LogicalResult BufferOp::verify() { return success(verify_buffer(wrap(getOperation()))); }
+LogicalResult ReadOp::verify() { return success(verify_read(wrap(getOperation()))); }
+
+void CallOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (!call_has_effects(wrap(getOperation())))
+    return;
+  effects.emplace_back(MemoryEffects::Read::get());
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
+void ReadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (!getSettled())
+    effects.emplace_back(MemoryEffects::Read::get(), &getMemoryMutable());
 }

@@ -11,6 +11,8 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "NPUOpsDialect.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "NPUTypes.h.inc"
 #define GET_OP_CLASSES
 #include "NPUOps.h.inc"
 

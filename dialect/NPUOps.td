@@ -1,4 +1,5 @@
 // The kernel ops. The graph ops come from lib/ops/graph_ops.def.
+include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
@@ -10,6 +11,7 @@ def NPU_Dialect : Dialect {
   let name = "npu";
   let summary = "Pointwise work on its way from a PyTorch graph to NPU kernels";
   let cppNamespace = "::mlir::npu";
+  let useDefaultTypePrinterParser = 1;
   let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
@@ -118,4 +120,52 @@ def NPU_YieldOp : NPU_Op<"yield", [Pure, Terminator, HasParent<"StagesOp">]> {
   let summary = "Gives a value for each output";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+// A program of a host, such as PyTorch: its tensors are memory, and it runs what we do not compile.
+
+def NPU_ObjectType : TypeDef<NPU_Dialect, "Object"> {
+  let summary = "A value of the host that only calls can use";
+  let mnemonic = "object";
+}
+
+def NPU_CallOp : NPU_Op<"call", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "An op that the host runs";
+  let arguments = (ins StrAttr:$name, Variadic<AnyType>:$inputs, OptionalAttr<I64Attr>:$number,
+                       OptionalAttr<DenseI64ArrayAttr>:$aliases,
+                       OptionalAttr<DenseI64ArrayAttr>:$writes,
+                       OptionalAttr<DenseI64ArrayAttr>:$on_host, OptionalAttr<ArrayAttr>:$orders,
+                       UnitAttr:$keeps_layout);
+  let results = (outs Variadic<AnyType>:$results);
+  let assemblyFormat = "$name `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+  let hasVerifier = 1;
+}
+
+def NPU_ViewOp : NPU_Op<"view", [NoMemoryEffect]> {
+  let summary = "The same memory, with other sizes and strides";
+  let arguments = (ins StrAttr:$kind, AnyMemRef:$source, Variadic<I64>:$numbers,
+                       DenseI64ArrayAttr:$entries, UnitAttr:$tracked);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = [{
+    $kind $source custom<DynamicIndexList>($numbers, $entries) attr-dict
+    `:` type($source) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def NPU_BufferOp : NPU_Op<"buffer"> {
+  let summary = "New memory that holds a tensor, with its dimensions in the given order";
+  let arguments = (ins AnyRankedTensor:$tensor, DenseI64ArrayAttr:$order,
+                       OptionalAttr<StrAttr>:$access);
+  let results = (outs Res<AnyMemRef, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$tensor `order` $order attr-dict `:` type($tensor) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+def NPU_ReadOp : NPU_Op<"read", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "The elements that memory holds now";
+  let arguments = (ins AnyMemRef:$memory, UnitAttr:$settled, UnitAttr:$spare);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$memory attr-dict `:` type($memory) `to` type($result)";
+  let hasVerifier = 1;
 }

@@ -1,4 +1,4 @@
-// Registers the passes of lib/passes, and the pipeline of six.
+// Registers the passes of lib/passes, and their pipeline.
 #include "Dialect.h"
 
 #include "mlir/CAPI/IR.h"
@@ -9,6 +9,7 @@
 namespace mlir::npu {
 
 #define GEN_PASS_DECL
+#define GEN_PASS_DEF_FORWARDMEMORY
 #define GEN_PASS_DEF_PROMOTETYPES
 #define GEN_PASS_DEF_LEGALIZESCALARS
 #define GEN_PASS_DEF_FUSEPOINTWISE
@@ -31,6 +32,7 @@ namespace mlir::npu {
 
 namespace {
 
+PASS(ForwardMemory, run_forward_memory);
 PASS(PromoteTypes, run_promote_types, target.c_str());
 PASS(LegalizeScalars, run_legalize_scalars, target.c_str());
 PASS(FusePointwise, run_fuse_pointwise, target.c_str());
@@ -48,6 +50,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
 };
 
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createForwardMemory());
   passes.addPass(createPromoteTypes({options.target}));
   passes.addPass(createLegalizeScalars());
   passes.addPass(createFusePointwise());

@@ -12,6 +12,10 @@ class TargetPass<string name, string op = ""> : NPU_Pass<name, op> {
   let options = [TargetOption];
 }
 
+def ForwardMemory : NPU_Pass<"forward-memory"> {
+  let summary = "Turn the memory of an eager function into values, wherever nothing can tell";
+}
+
 def PromoteTypes : TargetPass<"promote-types"> {
   let summary = "Give graph ops the types that PyTorch would";
 }

@@ -5,6 +5,7 @@
 #ifndef NPU_PROGRAM_H
 #define NPU_PROGRAM_H
 
+#include "npu/Host.h"
 #include "npu/Tensor.h"
 
 #ifdef __cplusplus
@@ -33,13 +34,14 @@ NPU_API NpuProgram *npuCompile(const NpuSource *source, NpuLowering lowering, ch
 NPU_API void npuProgramDestroy(NpuProgram *program);
 
 typedef struct {
-  NpuType type;
-  int rank;                    // -1 for a scalar.
+  NpuType type; // NPU_NO_TYPE for an object of the host, which is passed as a tensor's `owner`.
+  int rank;     // -1 for a scalar.
   int64_t sizes[NPU_MAX_RANK]; // INT64_MIN for `?`.
-  bool isMemRef;               // The function may write to it.
+  bool isMemRef;               // The function may write to it, unless it is read-only.
   bool onHost;
   bool isStrided; // A memref with a strided layout, which has these or INT64_MIN:
   int64_t offset, strides[NPU_MAX_RANK];
+  bool isReadOnly;
 } NpuParameter;
 
 typedef struct {
@@ -60,6 +62,9 @@ typedef struct {
   // Scalars and the program's constants have no `owner`, and are in host memory.
   bool (*launch)(void *self, int kernel, const NpuTensor *const *arguments, int count);
   bool (*copy)(void *self, const NpuTensor *to, const NpuTensor *from);
+  const NpuHost *host; // NULL if the function has no npu.call.
+  // The run releases each argument's `owner` after its last use, unless it refuses the arguments.
+  bool givesArguments;
 } NpuDevice;
 
 typedef enum {
@@ -73,6 +78,10 @@ typedef enum {
 // `release`, or to npuRelease if there is none. Only memref arguments are written to.
 NPU_API NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results,
                          const NpuDevice *device, char **messages);
+// Only the checks that npuRun makes of its arguments.
+NPU_API NpuStatus npuCheck(const NpuProgram *program, const NpuTensor *arguments, char **messages);
+// Memory of the CPU, from the pool that runs use. NULL if there is not enough.
+NPU_API void *npuAllocate(size_t bytes);
 NPU_API void npuRelease(void *owner);
 
 typedef enum {
@@ -81,6 +90,7 @@ typedef enum {
   NPU_EMIT_ASCEND,   // HFusion IR for bishengir-compile.
   NPU_EMIT_TRITON,   // A Python module.
   NPU_EMIT_MANIFEST, // JSON.
+  NPU_EMIT_VALUES,   // The module after --npu-forward-memory alone.
 } NpuEmission;
 
 // With `lowers`, runs --npu-pipeline first. NULL after an error.

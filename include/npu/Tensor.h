@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define NPU_API __attribute__((visibility("default")))
 
 enum { NPU_MAX_RANK = 16 };
@@ -28,6 +32,8 @@ typedef enum {
   NPU_NO_TYPE,
 } NpuType;
 
+NPU_API int npuTypeBytes(NpuType type);
+
 // A strided view of memory. A scalar is a tensor of rank 0.
 typedef struct {
   void *data;
@@ -37,5 +43,9 @@ typedef struct {
   int64_t sizes[NPU_MAX_RANK];
   int64_t strides[NPU_MAX_RANK]; // In elements.
 } NpuTensor;
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -1,5 +1,6 @@
 #include "analysis/placement.h"
 
+#include "analysis/calls.h"
 #include "analysis/views.h"
 
 typedef enum { UNMARKED, HOST, DEVICE } Mark;
@@ -137,8 +138,11 @@ bool placement_visit(Placement *placement, MlirOperation op) {
   if (op_is(op, "func.func"))
     place_arguments(placement, op);
   placement_note_mutation(placement, op);
+  bool is_call = op_is(op, "npu.call"); // It may mix sides as it likes.
   for (int i = 0; i < result_count(op); i++)
-    if (is_shaped(result(op, i)) && gives_host_value(placement, op, rank_of(result(op, i))))
+    if (is_shaped(result(op, i)) &&
+        (is_call ? call_gives_host_tensor(op, i)
+                 : gives_host_value(placement, op, rank_of(result(op, i)))))
       put_on_host(placement, result(op, i));
-  return !placement->any_host_vector || check_mix(placement, op);
+  return is_call || !placement->any_host_vector || check_mix(placement, op);
 }

@@ -97,6 +97,7 @@ static Size step(Size at) {
   if (row || ((op_in(op, "arith.") || op_in(op, "math.")) && operand_count(op)))
     return broadcast_source(op, at);
   bool keeps_shape = is_alias(op) || op_is(op, "bufferization.to_tensor") ||
+                     op_is(op, "npu.read") || op_is(op, "npu.buffer") ||
                      (op_is(op, "tensor.concat") && integer_attribute(op, "dim") != at.dim);
   if (keeps_shape && is_shaped(operand(op, 0)))
     return place(operand(op, 0), at.dim);

@@ -2,6 +2,7 @@
 
 #include "mlir-c/AffineExpr.h"
 #include "ops/body.h"
+#include "analysis/calls.h"
 #include "ops/graph_ops.h"
 #include "target/target.h"
 
@@ -249,18 +250,6 @@ bool verify_launch_target(MlirOperation launch, MlirOperation kernel) {
   return true;
 }
 
-static bool is_dimension_order(MlirAttribute order, int rank) {
-  if (!mlirAttributeIsADenseI64Array(order) || mlirDenseArrayGetNumElements(order) != rank ||
-      rank > NPU_MAX_RANK)
-    return false;
-  unsigned seen = 0;
-  for (int i = 0; i < rank; i++) {
-    int64_t dim = mlirDenseI64ArrayGetElement(order, i);
-    seen |= dim >= 0 && dim < rank ? 1U << dim : 0;
-  }
-  return seen == (1U << rank) - 1;
-}
-
 bool verify_attribute(MlirOperation op, MlirNamedAttribute named, MlirType type) {
   MlirStringRef name = mlirIdentifierStr(named.name);
   MlirAttribute value = named.attribute;
@@ -270,6 +259,8 @@ bool verify_attribute(MlirOperation op, MlirNamedAttribute named, MlirType type)
     return (mlirAttributeIsAString(value) && (ref_is(mlirStringAttrGetValue(value), "cpu") ||
                                               ref_is(mlirStringAttrGetValue(value), "npu"))) ||
            fail(location, "npu.device must be \"cpu\" or \"npu\"");
+  if (ref_is(name, type.ptr ? "npu.read_only" : "npu.eager"))
+    return mlirAttributeIsAUnit(value) || fail(location, "%s takes no value", name.data);
   if (ref_is(name, "npu.order") && type.ptr)
     return is_dimension_order(value, type_rank(type)) ||
            fail(location, "npu.order must be an array<i64> that names each dimension once");

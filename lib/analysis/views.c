@@ -41,6 +41,7 @@ static bool shares_memory(MlirOperation op) {
                                       "memref.expand_shape",
                                       "memref.collapse_shape",
                                       "memref.transpose",
+                                      "npu.view",
                                       "bufferization.to_tensor",
                                       "bufferization.to_buffer"};
   if (!op.ptr || op_in(op, "linalg."))

@@ -7,6 +7,7 @@
 #include "backend/cpu/tensors.h"
 #include "ops/graph_ops.h"
 #include "passes/job.h"
+#include "passes/passes.h"
 #include "reference/stock.h"
 #include "runtime/arguments.h"
 #include "runtime/plan.h"
@@ -23,6 +24,8 @@ struct NpuProgram {
 static bool describe(MlirOperation function, MlirType type, NpuParameter *parameter) {
   *parameter = (NpuParameter){.type = element_type(type), .isMemRef = mlirTypeIsAMemRef(type)};
   parameter->rank = shape_of(type, parameter->sizes);
+  if (glue_is_object(type))
+    return true;
   if (parameter->type != NPU_NO_TYPE && parameter->rank <= NPU_MAX_RANK &&
       (!parameter->isMemRef || mlirLogicalResultIsSuccess(mlirMemRefTypeGetStridesAndOffset(
                                    type, parameter->strides, &parameter->offset)))) {
@@ -50,6 +53,8 @@ static bool read_signature(NpuProgram *program, Session *session, MlirOperation 
                              : mlirFunctionTypeGetResult(type, i - inputs),
                   &parameters[i]))
       return false;
+    parameters[i].isReadOnly =
+        i < inputs && signature_attribute(function, "arg_attrs", i, "npu.read_only").ptr;
     parameters[i].onHost =
         i < inputs && is_on_host(&placement, mlirBlockGetArgument(first_block(function), i));
   }
@@ -58,16 +63,29 @@ static bool read_signature(NpuProgram *program, Session *session, MlirOperation 
   return true;
 }
 
+// Stock lowering has no way to call a host.
+static bool has_no_calls(Session *session, MlirOperation function) {
+  Ops ops = host_ops(&session->arena, function);
+  FOR_EACH (op, ops)
+    if (op_is(*op, "npu.call"))
+      return fail(location_of(*op), NEEDS_HOST,
+                  c_string(&session->arena, mlirStringAttrGetValue(attribute(*op, "name"))));
+  return true;
+}
+
 static bool compile(NpuProgram *program, Session *session, const NpuSource *source,
                     NpuLowering lowering) {
   MlirOperation function = session_entry(session, source->entry);
   if (!function.ptr ||
-      !(lowering == NPU_KERNELS ? session_lower(session, source->target)
-                                : promote_types(session->root, false)) ||
+      !(lowering == NPU_KERNELS
+            ? session_lower(session, source->target)
+            : run_forward_memory(session->root) && promote_types(session->root, false)) ||
       !read_signature(program, session, function))
     return false;
   if (lowering == NPU_KERNELS && (program->plan = plan_build(&program->arena, function)))
     return true;
+  if (!has_no_calls(session, function))
+    return false;
   program->signature.needsStockLowering = true;
   program->stock = stock_compile(&program->arena, session->module, function, lowering);
   return program->stock != NULL;
@@ -117,12 +135,20 @@ static bool move_results(const NpuSignature *signature, NpuTensor *results,
   return moved == signature->resultCount;
 }
 
+NpuStatus npuCheck(const NpuProgram *program, const NpuTensor *arguments, char **messages) {
+  return check_arguments(&program->signature, arguments, program->where, messages);
+}
+
 NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTensor *results,
                  const NpuDevice *device, char **messages) {
   const NpuSignature *signature = &program->signature;
-  NpuStatus status = check_arguments(signature, arguments, program->where, messages);
+  NpuStatus status = npuCheck(program, arguments, messages);
   if (status != NPU_OK)
     return status;
+  if (program->plan && program->plan->first_call && !(device && device->host)) {
+    *messages = error_message(program->plan->where_called, NEEDS_HOST, program->plan->first_call);
+    return NPU_BAD_ARGUMENT;
+  }
   if (program->stock && device && device->launch) {
     *messages =
         error_message(program->where, "this function has ops or control flow that only a CPU runs");
@@ -138,6 +164,10 @@ NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTenso
   }
   return ok ? NPU_OK : NPU_FAILED;
 }
+
+void *npuAllocate(size_t bytes) { return memory_allocate(bytes); }
+
+int npuTypeBytes(NpuType type) { return TYPES[type].bytes; }
 
 NpuStatistics npuStatistics(void) {
   NpuStatistics statistics;

@@ -15,7 +15,7 @@ static bool has_only_kernels(Job *job, void *state) {
 }
 
 static bool translate(Session *session, NpuEmission emission, Text *text) {
-  if (emission == NPU_EMIT_MLIR) {
+  if (emission == NPU_EMIT_MLIR || emission == NPU_EMIT_VALUES) {
     mlirOperationPrint(session->root, text_sink, text);
     return true;
   }
@@ -30,11 +30,18 @@ static bool translate(Session *session, NpuEmission emission, Text *text) {
                                         : emit_manifest)(&module, text);
 }
 
+static bool prepare(Session *session, const NpuSource *source, bool lowers, NpuEmission emission) {
+  if (emission == NPU_EMIT_VALUES)
+    return session_parse(session, source) && run_forward_memory(session->root);
+  if (lowers)
+    return session_open(session, source) && session_lower(session, source->target);
+  return session_parse(session, source) &&
+         run_verify_target(session->root, source->target ? source->target : "", false);
+}
+
 char *npuTranslate(const NpuSource *source, bool lowers, NpuEmission emission, char **messages) {
   Session session;
-  bool ok = (lowers ? session_open : session_parse)(&session, source) &&
-            (lowers ? session_lower(&session, source->target)
-                    : run_verify_target(session.root, source->target ? source->target : "", false));
+  bool ok = prepare(&session, source, lowers, emission);
   Text text = text_new(&session.arena);
   char *translated = ok && translate(&session, emission, &text) ? strdup(text.data) : NULL;
   session_close(&session, messages);

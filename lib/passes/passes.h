@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+bool run_forward_memory(MlirOperation root);
 bool run_promote_types(MlirOperation root, const char *target);
 bool run_legalize_scalars(MlirOperation root, const char *target);
 bool run_fuse_pointwise(MlirOperation root, const char *target);

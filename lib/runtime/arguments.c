@@ -6,6 +6,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static bool is_written(const NpuParameter *parameter) {
+  return parameter->isMemRef && !parameter->isReadOnly;
+}
+
 static char *check_argument(const NpuSignature *signature, int i, const NpuTensor *given,
                             const char *where) {
   const NpuParameter *wanted = &signature->arguments[i];
@@ -45,7 +49,7 @@ static bool any_written_overlap(const NpuSignature *signature, const NpuTensor *
   Claim claims[max64(signature->argumentCount, 1)];
   size_t count = 0;
   for (int i = 0; i < signature->argumentCount; i++) {
-    claims[count] = (Claim){tensor_span(&arguments[i]), signature->arguments[i].isMemRef};
+    claims[count] = (Claim){tensor_span(&arguments[i]), is_written(&signature->arguments[i])};
     count += signature->arguments[i].rank >= 0 && claims[count].span.start;
   }
   qsort(claims, count, sizeof *claims, by_start);
@@ -66,7 +70,7 @@ NpuStatus check_arguments(const NpuSignature *signature, const NpuTensor *argume
   for (int i = 0; i < signature->argumentCount; i++) {
     if ((*message = check_argument(signature, i, &arguments[i], where)))
       return NPU_BAD_ARGUMENT;
-    writes |= signature->arguments[i].isMemRef;
+    writes |= is_written(&signature->arguments[i]);
   }
   if (!writes || !any_written_overlap(signature, arguments))
     return NPU_OK;

@@ -3,6 +3,7 @@
 #ifndef NPU_RUNTIME_PLAN_H
 #define NPU_RUNTIME_PLAN_H
 
+#include "analysis/calls.h"
 #include "analysis/views.h"
 #include "backend/cpu/launch.h"
 #include "npu/Program.h"
@@ -17,42 +18,105 @@ typedef enum {
   DO_EXPAND,   // The source, then the `?` sizes.
   DO_COLLAPSE,
   DO_SLICE,    // The source, then the `?` sizes.
+  DO_VIEW,     // The source, then the rule's numbers.
   DO_COPY,     // From the first operand to the second.
   DO_TRANSFER, // To the other side, if the device has memory of its own.
+  DO_LEND,     // Gives a tensor's memory to an npu.buffer, or else copies it.
+  DO_OBJECT,   // Asks the host for an object that is a view.
   DO_LAUNCH,
+  DO_CALL,
   DO_RELEASE,
 } Action;
 
-// The dimensions that a reshape joins, and the order in which a result's lie in memory.
+enum { NO_SLOT = -1 };
+
+// The dimensions that a reshape joins, and the order in which the joined ones lie in memory.
 typedef struct {
   int rank;
   int ends[NPU_MAX_RANK], order[NPU_MAX_RANK];
 } Runs;
 
 typedef struct {
-  Action action;
-  int result; // Slots hold scalars and tensors alike. The first are the function's arguments.
-  Ints operands;
-  bool on_host;
-  bool is_settled; // A view of elements that are as they were when the call began.
-  const char *where, *message;
-  Operation operation;
-  int dim;
-  const NpuTensor *tensor; // A constant; or the result's type and sizes, with `?`.
+  const NpuTensor *shape; // A type, and sizes with `?`.
+  const Runs *layout;     // NULL for its own order.
+  // An input that dies in the first launch to write here, and the slot that owns its memory.
+  int donor, donor_owner;
+  bool donor_is_foreign; // A call made it.
+} Allocation;
+
+typedef struct {
+  const NpuTensor *shape;
   const Runs *runs;
+} Reshape;
+
+typedef struct {
   const Window *window;
   unsigned kept_dims;
+} Slice;
+
+typedef struct {
+  const ViewRule *rule;
+  const NpuTensor *shape;
+  unsigned dynamic_dims; // Of the source.
+} View;
+
+typedef struct {
+  const Runs *layout;
+  int allocation; // If the buffer must be an object of its own: the slot that could be that.
+  bool must_copy;
+} Lend;
+
+typedef struct {
   CpuKernel *kernel;
+  int number;     // Of the module's kernel; -1 for a host loop.
+  Ints arguments; // In the kernel's order; the instruction's operands are in its loop's.
   bool may_overlap;
-  int kernel_number; // -1 for a host loop.
-  Ints arguments;    // In the kernel's order; `operands` are in its loop's.
+} Launch;
+
+typedef struct {
+  int object;
+  int slot; // Where it is described; NO_SLOT if only calls and the return use it.
+  const NpuTensor *shape;
+  const Runs *layout; // NULL if none is expected.
+  bool is_number;
+} CallResult;
+
+typedef struct {
+  int number;
+  VEC(CallResult) results;
+  bool only_numbers;
+} Call;
+
+typedef struct {
+  Action action;
+  int result; // Slots hold numbers, tensors and objects alike. The first are the arguments.
+  Ints operands;
+  Ints stored;     // The slots of memory that it writes, and that is not the plan's own.
+  bool on_host;    // Where the memory is that it may allocate.
+  bool is_settled; // A view that needs no element which the function may write.
+  const char *where;
+  union {
+    const NpuTensor *constant;
+    Operation operation;
+    int dim;
+    const char *message;
+    Allocation allocation;
+    Reshape reshape;
+    Slice slice;
+    View view;
+    Lend lend;
+    bool is_tracked;
+    Launch launch;
+    Call call;
+  };
 } Instruction;
 
 typedef struct {
   int slot;
-  int buffer; // The slot whose allocation the caller is given, or -1 if the result is copied.
+  int buffer; // The slot whose allocation the caller is given, or NO_SLOT if the result is copied.
   Runs layout;
   bool on_host;
+  bool is_object; // A host gets the very object, and no copy.
 } PlanResult;
 
 typedef struct {
@@ -60,20 +124,19 @@ typedef struct {
   VEC(Instruction) instructions;
   VEC(PlanResult) results;
   VEC(CpuKernel *) kernels;
-  Ints owners; // The slots that may hold an allocation.
+  Ints owners;            // The slots that may hold memory or an object.
+  const char *first_call; // Its name, or NULL if the plan needs no host.
+  const char *where_called;
 } Plan;
 
 // NULL if the function needs more than a plan can do. The plan outlives the IR.
 Plan *plan_build(Arena *arena, MlirOperation function);
-static inline bool writes_arguments(const Instruction *instruction) {
-  return instruction->action == DO_COPY ||
-         (instruction->action == DO_LAUNCH && instruction->may_overlap);
-}
-// The last step of plan_build. `last_uses` has an instruction for each slot.
-void plan_schedule(Arena *arena, Plan *plan, const int *last_uses, bool stores);
 void plan_destroy(Plan *plan);
+
 // On failure, sets `message` for the caller to free.
 bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor *results,
               const NpuDevice *device, char **message);
+
+#define NEEDS_HOST "'%s' has no form that can run here; it needs the program that made this call"
 
 #endif

@@ -1,99 +1,14 @@
-#include "runtime/plan.h"
-
+// Gives each op of a function its instructions, in order.
 #include "backend/cpu/tensors.h"
-#include "kernel/fit.h"
-#include "kernel/kernels.h"
 #include "kernel/loop_read.h"
 #include "runtime/literal.h"
-
-typedef struct {
-  int slot;
-  int allocation; // Its instruction.
-  int version;    // How often it has been written.
-  bool is_returned;
-} Buffer;
-
-// A tensor is a buffer as it was at one time. The plan writes in place, so a function that reads a
-// tensor after its buffer has changed is left to bufferization.
-typedef struct {
-  int slot, version;
-  Buffer *buffer;         // NULL for memory that the function does not own.
-  Ints copies;            // Slots on the way here that own memory if they had to copy.
-  bool is_whole;          // It has the shape of the allocation,
-  MlirOperation collapse; // or of this reshape of it.
-  bool is_settled;        // Its elements are as they were when the call began.
-} Binding;
-
-typedef struct {
-  Arena *arena, scratch;
-  Plan *plan;
-  Sizes sizes;
-  Kernels kernels;
-  Placement placement;
-  Map bindings, cpu_kernels, kernel_numbers;
-  Ints last_uses; // For each slot.
-  bool is_stuck, has_written;
-  MlirOperation op;
-} Planner;
-
-static int new_slot(Planner *planner) {
-  PUSH(&planner->scratch, planner->last_uses, planner->plan->instructions.count);
-  return planner->plan->slot_count++;
-}
-
-static Binding *bind_value(Planner *planner, MlirValue value, Binding binding) {
-  Binding *stored = arena_copy(&planner->scratch, &binding, sizeof binding);
-  map_put(&planner->scratch, &planner->bindings, value.ptr, 0, stored);
-  planner->is_stuck |= type_of(value) == NPU_NO_TYPE || rank_of(value) > NPU_MAX_RANK;
-  return stored;
-}
-
-static Binding binding_of(const Planner *planner, MlirValue value) {
-  return *(const Binding *)map_get(&planner->bindings, value.ptr, 0);
-}
-
-static Binding use(Planner *planner, MlirValue value) {
-  Binding binding = binding_of(planner, value);
-  int now = planner->plan->instructions.count;
-  if (binding.buffer) {
-    planner->is_stuck |= binding.version != binding.buffer->version;
-    planner->last_uses.items[binding.buffer->slot] = now;
-  }
-  FOR_EACH (slot, binding.copies)
-    planner->last_uses.items[*slot] = now;
-  return binding;
-}
-
-static Instruction instruction_on(Planner *planner, Action action, int first_operand, int end) {
-  Instruction instruction = {.action = action,
-                             .result = -1,
-                             .where = location_text(planner->arena, location_of(planner->op))};
-  for (int i = first_operand; i < end; i++)
-    PUSH(planner->arena, instruction.operands, use(planner, operand(planner->op, i)).slot);
-  return instruction;
-}
-
-static int emit(Planner *planner, Instruction instruction, bool has_result) {
-  planner->has_written |= writes_arguments(&instruction);
-  if (has_result)
-    instruction.result = new_slot(planner);
-  PUSH(planner->arena, planner->plan->instructions, instruction);
-  return instruction.result;
-}
-
-static NpuTensor *describe(Planner *planner, MlirValue value) {
-  NpuTensor *tensor = NEW(planner->arena, NpuTensor, 1);
-  tensor->type = type_of(value);
-  tensor->rank =
-      (int)min64(max64(shape_of(mlirValueGetType(value), tensor->sizes), 0), NPU_MAX_RANK);
-  return tensor;
-}
+#include "runtime/planner.h"
 
 static int emit_constant(Planner *planner, NpuType type, Bits bits) {
   NpuTensor constant = {.data = arena_copy(planner->arena, &bits, sizeof bits), .type = type};
   return emit(planner,
               (Instruction){.action = DO_CONSTANT,
-                            .tensor = arena_copy(planner->arena, &constant, sizeof constant)},
+                            .constant = arena_copy(planner->arena, &constant, sizeof constant)},
               true);
 }
 
@@ -103,7 +18,7 @@ static bool add_constant(Planner *planner, MlirOperation op) {
     return false;
   bind_value(
       planner, result(op, 0),
-      (Binding){emit(planner, (Instruction){.action = DO_CONSTANT, .tensor = tensor}, true)});
+      binding_at(emit(planner, (Instruction){.action = DO_CONSTANT, .constant = tensor}, true)));
   return true;
 }
 
@@ -116,8 +31,8 @@ static bool add_scalar_op(Planner *planner, MlirOperation op) {
   for (int i = 0; i < operand_count(op); i++) {
     if (is_shaped(operand(op, i)))
       return false;
-    operands[i] = body_leaf(&body, OP_INPUT, type_of(operand(op, i)),
-                            (Bits)binding_of(planner, operand(op, i)).slot);
+    operands[i] =
+        body_leaf(&body, OP_INPUT, type_of(operand(op, i)), (Bits)slot_of(planner, operand(op, i)));
   }
   int answer = body_read_op(&body, op, operands),
       *slots = NEW(&planner->scratch, int, body.nodes.count);
@@ -132,7 +47,7 @@ static bool add_scalar_op(Planner *planner, MlirOperation op) {
                : node->op == OP_CONSTANT ? emit_constant(planner, node->type, node->detail)
                                          : emit(planner, instruction, true);
   }
-  return answer != NO_NODE && bind_value(planner, result(op, 0), (Binding){slots[answer]});
+  return answer != NO_NODE && bind_value(planner, result(op, 0), binding_at(slots[answer]));
 }
 
 static bool add_size(Planner *planner, MlirOperation op) {
@@ -140,14 +55,14 @@ static bool add_size(Planner *planner, MlirOperation op) {
   if (!constant_bits(operand(op, 1), &dim) || dim >= (Bits)rank_of(operand(op, 0)))
     return false;
   Instruction instruction = {.action = DO_SIZE, .dim = (int)dim};
-  PUSH(planner->arena, instruction.operands, binding_of(planner, operand(op, 0)).slot);
-  return bind_value(planner, result(op, 0), (Binding){emit(planner, instruction, true)});
+  PUSH(planner->arena, instruction.operands, slot_of(planner, operand(op, 0)));
+  return bind_value(planner, result(op, 0), binding_at(emit(planner, instruction, true)));
 }
 
 static bool add_item(Planner *planner, MlirOperation op) {
   return operand_count(op) == 1 &&
          bind_value(planner, result(op, 0),
-                    (Binding){emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)});
+                    binding_at(emit(planner, instruction_on(planner, DO_ITEM, 0, 1), true)));
 }
 
 static bool add_assert(Planner *planner, MlirOperation op) {
@@ -157,43 +72,28 @@ static bool add_assert(Planner *planner, MlirOperation op) {
   for (int i = 0;
        i < 2 && op_is(comparison, "arith.cmpi") && type_of(operand(comparison, 0)) == NPU_INDEX;
        i++)
-    PUSH(planner->arena, instruction.operands, binding_of(planner, operand(comparison, i)).slot);
+    PUSH(planner->arena, instruction.operands, slot_of(planner, operand(comparison, i)));
   emit(planner, instruction, false);
   return true;
 }
 
 static bool add_allocation(Planner *planner, MlirOperation op) {
   Instruction instruction = instruction_on(planner, DO_ALLOCATE, 0, operand_count(op));
-  instruction.tensor = describe(planner, result(op, 0));
+  instruction.allocation = (Allocation){shape_of_slot(planner, result(op, 0)), NULL, NO_SLOT};
   Buffer *buffer = NEW(&planner->scratch, Buffer, 1);
   buffer->allocation = planner->plan->instructions.count;
   buffer->slot = emit(planner, instruction, true);
-  PUSH(planner->arena, planner->plan->owners, buffer->slot);
-  return bind_value(planner, result(op, 0),
-                    (Binding){.slot = buffer->slot, .buffer = buffer, .is_whole = true});
+  Binding binding = binding_at(buffer->slot);
+  binding.buffer = buffer;
+  binding.keepers = add_owner(planner, buffer->slot, NULL);
+  binding.is_whole = true;
+  return bind_value(planner, result(op, 0), binding);
 }
 
 static bool add_alias(Planner *planner, MlirOperation op) {
-  Binding source = binding_of(planner, operand(op, 0));
+  Binding source = *binding_of(planner, operand(op, 0));
   source.is_settled &= is_tensor(operand(op, 0)) || !planner->has_written;
   return is_shaped(result(op, 0)) && bind_value(planner, result(op, 0), source);
-}
-
-// The instruction gives a view of its first operand, or a copy where no view will do.
-static Binding *add_view(Planner *planner, Instruction instruction, bool may_copy) {
-  Binding source = binding_of(planner, operand(planner->op, 0));
-  instruction.is_settled = source.is_settled;
-  Binding view = {.slot = emit(planner, instruction, true),
-                  .version = source.version,
-                  .buffer = source.buffer,
-                  .is_settled = source.is_settled};
-  FOR_EACH (slot, source.copies)
-    PUSH(&planner->scratch, view.copies, *slot);
-  if (may_copy) {
-    PUSH(&planner->scratch, view.copies, view.slot);
-    PUSH(planner->arena, planner->plan->owners, view.slot);
-  }
-  return bind_value(planner, result(planner->op, 0), view);
 }
 
 static Runs *runs_of(Planner *planner, MlirOperation reshape) {
@@ -208,13 +108,11 @@ static bool add_reshape(Planner *planner, MlirOperation op) {
   bool collapses = op_is(op, "tensor.collapse_shape");
   Instruction instruction =
       instruction_on(planner, collapses ? DO_COLLAPSE : DO_EXPAND, 0, operand_count(op));
-  instruction.runs = runs_of(planner, op);
-  instruction.on_host = is_on_host(&planner->placement, result(op, 0));
-  NpuTensor *shape = describe(planner, result(op, 0));
+  NpuTensor *shape = shape_of_slot(planner, result(op, 0));
   for (int dim = 0; !collapses && dim < shape->rank; dim++)
     shape->sizes[dim] = mlirDenseI64ArrayGetElement(attribute(op, "static_output_shape"), dim);
-  instruction.tensor = shape;
-  bool of_whole = binding_of(planner, operand(op, 0)).is_whole;
+  instruction.reshape = (Reshape){shape, runs_of(planner, op)};
+  bool of_whole = binding_of(planner, operand(op, 0))->is_whole;
   add_view(planner, instruction, collapses)->collapse = collapses && of_whole ? op : NO_OP;
   return true;
 }
@@ -223,10 +121,10 @@ static bool slice_instruction(Planner *planner, MlirOperation op, int source, Ml
                               Instruction *instruction) {
   Window *window = NEW(planner->arena, Window, 1);
   *instruction = instruction_on(planner, DO_SLICE, source, operand_count(op));
-  instruction->window = window;
+  instruction->slice.window = window;
   if (!window_read(op, window))
     return false;
-  instruction->kept_dims = window_kept_dims(window, mlirValueGetType(part));
+  instruction->slice.kept_dims = window_kept_dims(window, mlirValueGetType(part));
   return true;
 }
 
@@ -237,20 +135,11 @@ static bool add_slice(Planner *planner, MlirOperation op) {
 }
 
 static bool add_transfer(Planner *planner, MlirOperation op) {
-  Instruction instruction = instruction_on(planner, DO_TRANSFER, 0, 1);
-  instruction.on_host = op_is(op, "npu.to_host");
-  Binding source = binding_of(planner, operand(op, 0)),
-          *moved = add_view(planner, instruction, true);
-  moved->is_whole = source.is_whole;
-  moved->collapse = source.collapse;
+  const Binding *source = binding_of(planner, operand(op, 0));
+  Binding *moved = add_view(planner, instruction_on(planner, DO_TRANSFER, 0, 1), true);
+  moved->is_whole = source->is_whole;
+  moved->collapse = source->collapse;
   return true;
-}
-
-static void bind_written(Planner *planner, MlirValue value, Binding destination) {
-  planner->is_stuck |= !destination.buffer;
-  if (destination.buffer)
-    destination.version = ++destination.buffer->version;
-  bind_value(planner, value, destination);
 }
 
 static bool is_same_window(MlirOperation a, MlirOperation b) {
@@ -271,7 +160,7 @@ static bool add_insertion(Planner *planner, MlirOperation op) {
     writes += destination.ptr != NULL;
     origin = destination.ptr ? destination : operand(source, 0);
   }
-  Binding whole = binding_of(planner, operand(op, 1));
+  Binding whole = *binding_of(planner, operand(op, 1));
   MlirOperation slice = definition(origin);
   if (op_is(slice, "tensor.extract_slice") && same(operand(slice, 0), operand(op, 1)) &&
       is_same_window(slice, op) && whole.buffer &&
@@ -284,95 +173,41 @@ static bool add_insertion(Planner *planner, MlirOperation op) {
     return false;
   int slot = emit(planner, window, true);
   PUSH(planner->arena, copy.operands, slot);
-  use(planner, operand(op, 0));
-  use(planner, operand(op, 1));
+  keep(planner, operand(op, 0));
+  keep(planner, operand(op, 1));
   emit(planner, copy, false);
   bind_written(planner, result(op, 0), whole);
   return true;
 }
 
 static bool add_store(Planner *planner, MlirOperation op) {
-  emit(planner, instruction_on(planner, DO_COPY, 0, 2), false);
-  return is_memref(operand(op, 1));
-}
-
-static CpuKernel *cpu_kernel_for(Planner *planner, const Loop *loop) {
-  CpuKernel *kernel = map_get(&planner->cpu_kernels, loop, 0);
-  if (!kernel) {
-    kernel = cpu_kernel_create(planner->arena, loop);
-    map_put(&planner->scratch, &planner->cpu_kernels, loop, 0, kernel);
-    PUSH(planner->arena, planner->plan->kernels, kernel);
-  }
-  return kernel;
-}
-
-// `loop` names the op's operands itself, or as the arguments of the kernel that the op launches.
-static bool add_loop(Planner *planner, MlirOperation op, const Loop *loop, bool launches) {
-  if (!loop || loop->inputs.count + loop->outputs.count > MAX_KERNEL_ARGUMENTS)
-    return false;
-  int first_output = glue_first_destination(op);
-  Instruction instruction = instruction_on(planner, DO_LAUNCH, 0, 0);
-  instruction.kernel = cpu_kernel_for(planner, loop);
-  instruction.kernel_number =
-      launches ? *(const int *)map_get(&planner->kernel_numbers, kernel_op(loop).ptr, 0) : -1;
-  for (int i = 0; i < loop->inputs.count + loop->outputs.count; i++) {
-    const Access *access = loop_operand(loop, i);
-    MlirValue value = launches                 ? operand(op, argument_number(access))
-                      : i < loop->inputs.count ? access->value
-                                               : operand(op, first_output + i - loop->inputs.count);
-    PUSH(planner->arena, instruction.operands, use(planner, value).slot);
-  }
-  for (int i = 0; launches && i < operand_count(op); i++)
-    PUSH(planner->arena, instruction.arguments, use(planner, operand(op, i)).slot);
-  for (int i = first_output; i < operand_count(op); i++) {
-    const Buffer *buffer = binding_of(planner, operand(op, i)).buffer;
-    instruction.may_overlap |= !buffer || buffer->version;
-    if (buffer && !launches)
-      planner->plan->instructions.items[buffer->allocation].on_host = loop->on_host;
-  }
+  Instruction instruction = instruction_on(planner, DO_COPY, 0, 2);
+  PUSH(planner->arena, instruction.stored, instruction.operands.items[1]);
   emit(planner, instruction, false);
-  for (int i = first_output, next = 0; i < operand_count(op); i++)
-    if (is_tensor(operand(op, i)))
-      bind_written(planner, result(op, next++), binding_of(planner, operand(op, i)));
-  return true;
-}
-
-static bool add_launch(Planner *planner, MlirOperation op) {
-  return add_loop(planner, op, kernel_of_launch(&planner->kernels, op), true);
-}
-
-static bool add_host_loop(Planner *planner, MlirOperation op) {
-  LoopReader reader = {.sizes = &planner->sizes, .placement = &planner->placement};
-  return is_loop_op(op) && add_loop(planner, op, loop_read(&reader, op), false);
+  return is_memref(operand(op, 1));
 }
 
 static void add_result(Planner *planner, MlirOperation op, int position) {
   MlirValue value = operand(op, position);
-  Binding binding = use(planner, value);
-  PlanResult planned = {.slot = binding.slot,
-                        .buffer = -1,
-                        .layout.rank = (int)max64(rank_of(value), 0),
-                        .on_host = is_on_host(&planner->placement, value)};
+  const Binding *binding = keep(planner, value);
   MlirAttribute order =
       signature_attribute(mlirOperationGetParentOperation(op), "res_attrs", position, "npu.order");
-  for (int dim = 0; dim < planned.layout.rank; dim++) {
-    planned.layout.ends[dim] = dim + 1;
-    planned.layout.order[dim] = order.ptr ? (int)mlirDenseI64ArrayGetElement(order, dim) : dim;
-  }
-  if (binding.buffer && !binding.buffer->is_returned &&
-      (binding.is_whole || binding.collapse.ptr)) {
-    // The buffer is made with the result's shape and layout, and seen through the reshape.
-    Runs *layout = arena_copy(planner->arena, &planned.layout, sizeof planned.layout);
-    if (!binding.is_whole)
-      reshape_runs(binding.collapse, layout->ends);
-    planner->plan->instructions.items[binding.buffer->allocation].runs = layout;
-    binding.buffer->is_returned = true;
-    planned.buffer = binding.buffer->slot;
+  PlanResult planned = {.buffer = NO_SLOT,
+                        .layout = *layout_of(planner, (int)max64(rank_of(value), 0), order),
+                        .on_host = is_on_host(&planner->placement, value),
+                        .is_object = !is_tensor(value) && binding->object != NO_SLOT};
+  planned.slot = planned.is_object ? binding->object : slot_of(planner, value);
+  if (is_tensor(value) && claim_buffer(planner, binding, &planned.layout)) {
+    binding->buffer->is_kept = true;
+    planned.buffer = binding->buffer->slot;
   }
   PUSH(planner->arena, planner->plan->results, planned);
 }
 
 static bool add_return(Planner *planner, MlirOperation op) {
+  for (int i = 0; i < operand_count(op); i++)
+    if (is_memref(operand(op, i)))
+      object_of(planner, operand(op, i), true);
   for (int i = 0; i < operand_count(op); i++)
     add_result(planner, op, i);
   return true;
@@ -400,6 +235,10 @@ static const struct {
     {"tensor.insert_slice", add_insertion},
     {"bufferization.materialize_in_destination", add_store},
     {"npu.launch", add_launch},
+    {"npu.call", add_call},
+    {"npu.view", add_memory_view},
+    {"npu.buffer", add_buffer},
+    {"npu.read", add_read},
     {"func.return", add_return},
 };
 
@@ -411,10 +250,18 @@ static bool add_op(Planner *planner, MlirOperation op) {
   return is_structured(op) ? add_host_loop(planner, op) : add_scalar_op(planner, op);
 }
 
+static void add_argument(Planner *planner, MlirValue argument) {
+  Binding binding = binding_at(new_slot(planner));
+  binding.keepers = add_owner(planner, binding.slot, NULL);
+  binding.is_settled = true;
+  if (is_memref(argument) || is_object(argument))
+    binding.object = binding.slot;
+  bind_value(planner, argument, binding);
+}
+
 static bool add_function(Planner *planner, MlirOperation function) {
   MlirBlock block = first_block(function);
   int number = 0;
-  bool stores = false;
   FOR_OPS (op, mlirOperationGetBlock(function))
     if (op_is(op, "npu.kernel")) {
       map_put(&planner->scratch, &planner->kernel_numbers, op.ptr, 0,
@@ -422,15 +269,13 @@ static bool add_function(Planner *planner, MlirOperation function) {
       number++;
     }
   placement_visit(&planner->placement, function);
-  for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    bind_value(planner, mlirBlockGetArgument(block, i),
-               (Binding){.slot = new_slot(planner), .is_settled = true});
-    stores |= is_memref(mlirBlockGetArgument(block, i));
-  }
+  for (int i = 0; i < mlirBlockGetNumArguments(block); i++)
+    add_argument(planner, mlirBlockGetArgument(block, i));
   FOR_OPS (op, block)
     if (!placement_visit(&planner->placement, op) || !add_op(planner, op) || planner->is_stuck)
       return false;
-  plan_schedule(planner->arena, planner->plan, planner->last_uses.items, stores);
+  accept_donations(planner);
+  plan_schedule(planner);
   return true;
 }
 

@@ -1,7 +1,6 @@
-#include "runtime/plan.h"
-
-#include "backend/cpu/memory.h"
 #include "backend/cpu/tensors.h"
+#include "runtime/frame.h"
+#include "runtime/strides.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,45 +8,11 @@
 // The analyzer cannot see that a plan fills each slot before it reads it.
 // NOLINTBEGIN(clang-analyzer-core.uninitialized.*,clang-analyzer-unix.Malloc)
 
-enum { SLOTS_ON_STACK = 48 };
-
-typedef struct {
-  NpuTensor tensor;
-  Bits scalar; // What `tensor` points at, if the plan computed it.
-  bool owns;
-} Slot;
-
-typedef struct {
-  Slot *slots;
-  const NpuDevice *device;
-  const char *where;
-  char **message;
-} Frame;
-
-static bool stop_with(Frame *frame, char *message) {
-  *frame->message = message;
-  return false;
-}
-#define STOP(frame, ...) stop_with(frame, error_message((frame)->where, __VA_ARGS__))
-
-static NpuTensor *tensor_in(const Frame *frame, const Instruction *instruction, int operand) {
-  return &frame->slots[instruction->operands.items[operand]].tensor;
-}
-
-static Bits scalar_in(const Frame *frame, const Instruction *instruction, int operand) {
-  const NpuTensor *tensor = tensor_in(frame, instruction, operand);
-  return TYPES[tensor->type].bytes == sizeof(Bits) ? *(const Bits *)tensor->data
-                                                   : bits_load(tensor->type, tensor->data);
-}
-
-static bool set_scalar(Slot *slot, NpuType type, Bits bits) {
-  slot->scalar = bits;
-  slot->tensor.data = &slot->scalar;
-  slot->tensor.owner = NULL;
-  slot->tensor.type = type;
-  slot->tensor.rank = 0;
-  return true;
-}
+enum {
+  SLOTS_ON_STACK = 48,
+  LEAST_DONATED_BYTES = 1 << 14, // Below this, new memory is as likely to be in the cache.
+  LEAST_ELEMENTS_OF_LONG_WORK = 1 << 15,
+};
 
 static bool compute(Frame *frame, const Instruction *instruction, Slot *result) {
   Bits operands[3] = {0}, answer;
@@ -67,34 +32,6 @@ static bool check(Frame *frame, const Instruction *instruction) {
               (int64_t)scalar_in(frame, instruction, 1), (int64_t)scalar_in(frame, instruction, 2));
 }
 
-static bool allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host) {
-  int64_t bytes = tensor_lay_out(tensor, order);
-  if (bytes < 0)
-    return STOP(frame, "cannot allocate a tensor: a size is negative, or their product overflows");
-  const NpuDevice *device = frame->device;
-  if (!device->allocate && (tensor->data = tensor->owner = memory_allocate((size_t)bytes)))
-    return true;
-  if (device->allocate && device->allocate(device->self, tensor, on_host)) {
-    if (on_host || !device->launch)
-      memory_advise_huge(tensor->data, (size_t)bytes);
-    return true;
-  }
-  return STOP(frame, "out of memory for a tensor of %" PRId64 " bytes", bytes);
-}
-
-static void release(const Frame *frame, void *owner) {
-  if (frame->device->release)
-    frame->device->release(frame->device->self, owner);
-  else
-    npuRelease(owner);
-}
-
-static void release_slot(const Frame *frame, Slot *slot) {
-  if (slot->owns)
-    release(frame, slot->tensor.owner);
-  slot->owns = false;
-}
-
 static void fill_sizes(const Frame *frame, const Instruction *instruction, int next, int rank,
                        const int64_t *known, int64_t *sizes) {
   for (int dim = 0; dim < rank; dim++)
@@ -102,96 +39,63 @@ static void fill_sizes(const Frame *frame, const Instruction *instruction, int n
         known[dim] == DYNAMIC ? (int64_t)scalar_in(frame, instruction, next++) : known[dim];
 }
 
-// `to` has its sizes. Fails if those of a run do not multiply to the size that they split.
-static bool expand(NpuTensor *to, const NpuTensor *from, const Runs *runs) {
-  memcpy(to, from, offsetof(NpuTensor, rank));
-  for (int dim = 0; !runs->rank && dim < to->rank; dim++)
-    to->strides[dim] = 1;
-  for (int run = 0; run < runs->rank; run++) {
-    int64_t count = 1;
-    for (int dim = runs->ends[run]; dim-- > (run ? runs->ends[run - 1] : 0);) {
-      to->strides[dim] = from->strides[run] * count;
-      if (to->sizes[dim] < 0 || __builtin_mul_overflow(count, to->sizes[dim], &count))
-        return false;
-    }
-    if (count != from->sizes[run])
-      return false;
-  }
+// `tensor` has the layout that is wanted.
+static bool take_over(Frame *frame, const Allocation *allocation, NpuTensor *tensor) {
+  const NpuTensor *donor = &frame->slots[allocation->donor].tensor;
+  Slot *owner = &frame->slots[allocation->donor_owner];
+  int64_t elements = tensor_elements(tensor);
+  if (!owner->owns || owner->tensor.owner != donor->owner || !have_same_layout(donor, tensor) ||
+      elements != tensor_elements(&owner->tensor) ||
+      elements * TYPES[tensor->type].bytes < LEAST_DONATED_BYTES ||
+      (allocation->donor_is_foreign &&
+       !frame->device->host->isSole(frame->device->self, donor->owner)))
+    return false;
+  tensor->data = donor->data;
+  tensor->owner = donor->owner;
+  owner->owns = false;
   return true;
-}
-
-// Sets the sizes, which are -1 where they overflow. Fails if no strides can describe the result.
-static bool collapse(NpuTensor *to, const NpuTensor *from, const Runs *runs) {
-  bool is_view = true, is_empty = false;
-  memcpy(to, from, offsetof(NpuTensor, rank));
-  to->rank = runs->rank;
-  for (int run = 0; run < runs->rank; run++) {
-    int64_t count = 1, stride = 1;
-    for (int dim = runs->ends[run]; count >= 0 && dim-- > (run ? runs->ends[run - 1] : 0);) {
-      stride = count == 1 ? from->strides[dim] : stride;
-      is_view &= from->sizes[dim] == 1 || from->strides[dim] == stride * count;
-      if (from->sizes[dim] < 0 || __builtin_mul_overflow(count, from->sizes[dim], &count))
-        count = -1;
-    }
-    to->sizes[run] = count;
-    to->strides[run] = stride;
-    is_empty |= count == 0;
-  }
-  return is_view || is_empty;
 }
 
 static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slot) {
-  NpuTensor *tensor = &slot->tensor, joined;
-  const Runs *layout = instruction->runs;
-  tensor->type = instruction->tensor->type;
-  tensor->rank = instruction->tensor->rank;
-  fill_sizes(frame, instruction, 0, tensor->rank, instruction->tensor->sizes, tensor->sizes);
-  if (!layout || layout->rank == tensor->rank)
-    return slot->owns =
-               allocate(frame, tensor, layout ? layout->order : NULL, instruction->on_host);
-  memset(tensor->strides, 0, sizeof tensor->strides);
-  collapse(&joined, tensor, layout);
-  slot->owns = allocate(frame, &joined, layout->order, instruction->on_host);
-  return slot->owns && expand(tensor, &joined, layout);
-}
-
-static bool copy(Frame *frame, const NpuTensor *to, const NpuTensor *from) {
-  if (memcmp(to->sizes, from->sizes, sizeof(int64_t) * (size_t)to->rank) != 0)
-    return STOP(frame, "the tensor and its destination differ in size");
-  if (frame->device->copy && to->owner)
-    return frame->device->copy(frame->device->self, to, from) ||
-           STOP(frame, "the device could not copy a tensor");
-  NpuTensor between = {0};
-  if (spans_overlap(tensor_span(to), tensor_span(from))) {
-    tensor_assign(&between, from);
-    if (!tensor_allocate(&between))
-      return STOP(frame, "out of memory");
-    tensor_copy(&between, from);
-    from = &between;
+  const Allocation *allocation = &instruction->allocation;
+  const Runs *layout = allocation->layout;
+  const int *order = layout ? layout->order : NULL;
+  NpuTensor *tensor = &slot->tensor, joined, *whole = tensor;
+  tensor->type = allocation->shape->type;
+  tensor->rank = allocation->shape->rank;
+  fill_sizes(frame, instruction, 0, tensor->rank, allocation->shape->sizes, tensor->sizes);
+  if (layout && layout->rank != tensor->rank) {
+    memset(tensor->strides, 0, sizeof tensor->strides);
+    join_runs(whole = &joined, tensor, layout);
   }
-  tensor_copy(to, from);
-  npuRelease(between.owner);
-  return true;
+  if (allocation->donor != NO_SLOT && tensor_lay_out(whole, order) > 0 &&
+      (whole == tensor || split_runs(tensor, whole, layout)) &&
+      take_over(frame, allocation, tensor))
+    return slot->owns = true;
+  slot->owns = frame_allocate(frame, whole, order, instruction->on_host);
+  return slot->owns && (whole == tensor || split_runs(tensor, whole, layout));
 }
 
-static bool clone(Frame *frame, Slot *to, const NpuTensor *from, const int *order, bool on_host) {
-  tensor_assign(&to->tensor, from);
-  return (to->owns = allocate(frame, &to->tensor, order, on_host)) &&
-         copy(frame, &to->tensor, from);
+static bool run_expand(Frame *frame, const Instruction *instruction, NpuTensor *to) {
+  const Reshape *reshape = &instruction->reshape;
+  to->rank = reshape->shape->rank;
+  fill_sizes(frame, instruction, 1, to->rank, reshape->shape->sizes, to->sizes);
+  return split_runs(to, tensor_in(frame, instruction, 0), reshape->runs) ||
+         STOP(frame, "the reshape changes the number of elements");
 }
 
 static bool run_collapse(Frame *frame, const Instruction *instruction, Slot *slot) {
-  if (collapse(&slot->tensor, tensor_in(frame, instruction, 0), instruction->runs))
+  if (join_runs(&slot->tensor, tensor_in(frame, instruction, 0), instruction->reshape.runs))
     return true;
-  if (!clone(frame, slot, tensor_in(frame, instruction, 0), NULL, instruction->on_host))
+  if (!frame_clone(frame, slot, tensor_in(frame, instruction, 0), NULL, instruction->on_host))
     return false;
   NpuTensor dense = slot->tensor;
-  return collapse(&slot->tensor, &dense, instruction->runs);
+  return join_runs(&slot->tensor, &dense, instruction->reshape.runs);
 }
 
 static bool run_slice(Frame *frame, const Instruction *instruction, NpuTensor *to) {
   const NpuTensor *from = tensor_in(frame, instruction, 0);
-  const Window *window = instruction->window;
+  const Window *window = instruction->slice.window;
   int64_t sizes[NPU_MAX_RANK], offset = 0;
   fill_sizes(frame, instruction, 1, window->rank, window->sizes, sizes);
   memcpy(to, from, offsetof(NpuTensor, rank));
@@ -202,7 +106,7 @@ static bool run_slice(Frame *frame, const Instruction *instruction, NpuTensor *t
         (sizes[dim] && (min64(first, last) < 0 || max64(first, last) >= from->sizes[dim])))
       return STOP(frame, "the slice leaves dimension %d, of size %" PRId64, dim, from->sizes[dim]);
     offset += first * from->strides[dim];
-    if (instruction->kept_dims & 1U << dim) {
+    if (instruction->slice.kept_dims & 1U << dim) {
       to->sizes[to->rank] = sizes[dim];
       to->strides[to->rank++] = from->strides[dim] * window->strides[dim];
     }
@@ -212,18 +116,46 @@ static bool run_slice(Frame *frame, const Instruction *instruction, NpuTensor *t
   return true;
 }
 
-static bool launch(Frame *frame, const Instruction *instruction) {
-  bool on_device = frame->device->launch && instruction->kernel_number >= 0;
-  const Ints *slots = on_device ? &instruction->arguments : &instruction->operands;
+static bool is_long_work(const NpuTensor *const *tensors, int count) {
+  int64_t elements = 0;
+  for (int i = 0; i < count; i++)
+    elements += min64(tensor_elements(tensors[i]), LEAST_ELEMENTS_OF_LONG_WORK);
+  return elements >= LEAST_ELEMENTS_OF_LONG_WORK;
+}
+
+// The destinations are the last arguments.
+static bool writes_nothing(const Launch *launch, const NpuTensor *const *arguments) {
+  for (int i = 1; i <= launch->kernel->loop->outputs.count; i++)
+    if (tensor_elements(arguments[launch->arguments.count - i]))
+      return false;
+  return true;
+}
+
+static bool announce_stores(Frame *frame, const Instruction *instruction) {
+  const NpuDevice *device = frame->device;
+  for (int i = 0; device->host && i < instruction->stored.count; i++) {
+    void *owner = frame->slots[instruction->stored.items[i]].tensor.owner;
+    if (!device->host->willWrite(device->self, owner))
+      return STOP(frame, "the host refuses a store");
+  }
+  return true;
+}
+
+static bool run_launch(Frame *frame, const Instruction *instruction) {
+  const NpuDevice *device = frame->device;
+  const Launch *launch = &instruction->launch;
+  bool on_device = device->launch && launch->number >= 0;
+  const Ints *slots = on_device ? &launch->arguments : &instruction->operands;
   const NpuTensor *tensors[slots->count];
   for (int i = 0; i < slots->count; i++)
     tensors[i] = &frame->slots[slots->items[i]].tensor;
   if (on_device)
-    return !tensor_elements(tensors[slots->count - 1]) ||
-           frame->device->launch(frame->device->self, instruction->kernel_number, tensors,
-                                 slots->count) ||
+    return writes_nothing(launch, tensors) ||
+           device->launch(device->self, launch->number, tensors, slots->count) ||
            STOP(frame, "the device could not launch a kernel");
-  const char *error = cpu_launch(instruction->kernel, tensors, instruction->may_overlap);
+  if (device->host && is_long_work(tensors, slots->count))
+    device->host->willWork(device->self);
+  const char *error = cpu_launch(launch->kernel, tensors, launch->may_overlap);
   return !error || STOP(frame, "%s", error);
 }
 
@@ -232,7 +164,7 @@ static bool execute(Frame *frame, const Instruction *instruction) {
   frame->where = instruction->where;
   switch (instruction->action) {
   case DO_CONSTANT:
-    tensor_assign(&slot->tensor, instruction->tensor);
+    tensor_assign(&slot->tensor, instruction->constant);
     return true;
   case DO_COMPUTE:
     return compute(frame, instruction, slot);
@@ -247,24 +179,29 @@ static bool execute(Frame *frame, const Instruction *instruction) {
   case DO_ALLOCATE:
     return run_allocate(frame, instruction, slot);
   case DO_EXPAND:
-    slot->tensor.rank = instruction->tensor->rank;
-    fill_sizes(frame, instruction, 1, slot->tensor.rank, instruction->tensor->sizes,
-               slot->tensor.sizes);
-    return expand(&slot->tensor, tensor_in(frame, instruction, 0), instruction->runs) ||
-           STOP(frame, "the reshape changes the number of elements");
+    return run_expand(frame, instruction, &slot->tensor);
   case DO_COLLAPSE:
     return run_collapse(frame, instruction, slot);
   case DO_SLICE:
     return run_slice(frame, instruction, &slot->tensor);
+  case DO_VIEW:
+    return run_view(frame, instruction, slot);
   case DO_COPY:
-    return copy(frame, tensor_in(frame, instruction, 1), tensor_in(frame, instruction, 0));
+    return announce_stores(frame, instruction) &&
+           frame_copy(frame, tensor_in(frame, instruction, 1), tensor_in(frame, instruction, 0));
   case DO_TRANSFER:
     if (frame->device->launch)
-      return clone(frame, slot, tensor_in(frame, instruction, 0), NULL, instruction->on_host);
+      return frame_clone(frame, slot, tensor_in(frame, instruction, 0), NULL, instruction->on_host);
     tensor_assign(&slot->tensor, tensor_in(frame, instruction, 0));
     return true;
+  case DO_LEND:
+    return run_lend(frame, instruction, slot);
+  case DO_OBJECT:
+    return run_object(frame, instruction, slot);
   case DO_LAUNCH:
-    return launch(frame, instruction);
+    return announce_stores(frame, instruction) && run_launch(frame, instruction);
+  case DO_CALL:
+    return run_call(frame, instruction);
   default:
     release_slot(frame, slot);
     return true;
@@ -273,13 +210,18 @@ static bool execute(Frame *frame, const Instruction *instruction) {
 
 static bool give_result(Frame *frame, const PlanResult *planned, NpuTensor *result) {
   const NpuTensor *value = &frame->slots[planned->slot].tensor;
-  Slot *buffer = planned->buffer < 0 ? NULL : &frame->slots[planned->buffer], copied;
+  if (planned->is_object && frame->device->host) {
+    frame->device->host->retain(frame->device->self, value->owner);
+    tensor_assign(result, value);
+    return true;
+  }
+  Slot *buffer = planned->buffer == NO_SLOT ? NULL : &frame->slots[planned->buffer], copied;
   if (buffer && buffer->owns && buffer->tensor.owner == value->owner) {
     tensor_assign(result, value);
     buffer->owns = false;
     return true;
   }
-  bool ok = clone(frame, &copied, value, planned->layout.order, planned->on_host);
+  bool ok = frame_clone(frame, &copied, value, planned->layout.order, planned->on_host);
   if (ok)
     tensor_assign(result, &copied.tensor);
   else
@@ -294,13 +236,19 @@ bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor
   Frame frame = {
       plan->slot_count <= SLOTS_ON_STACK ? local : malloc(sizeof(Slot) * (size_t)plan->slot_count),
       device ? device : &cpu, NULL, message};
-  if (!frame.slots)
+  bool takes_arguments = frame.device->givesArguments;
+  if (!frame.slots) {
+    for (int i = 0; takes_arguments && i < count; i++)
+      if (arguments[i].owner)
+        frame_release(&frame, arguments[i].owner);
     return STOP(&frame, "out of memory");
-  for (int i = 0; i < count; i++)
-    tensor_assign(&frame.slots[i].tensor, &arguments[i]);
+  }
   FOR_EACH (slot, plan->owners)
     frame.slots[*slot].owns = false;
-
+  for (int i = 0; i < count; i++) {
+    tensor_assign(&frame.slots[i].tensor, &arguments[i]);
+    frame.slots[i].owns = takes_arguments && arguments[i].owner;
+  }
   bool ok = true;
   for (int i = 0; ok && i < plan->instructions.count; i++)
     ok = execute(&frame, &plan->instructions.items[i]);
@@ -309,7 +257,7 @@ bool plan_run(const Plan *plan, const NpuTensor *arguments, int count, NpuTensor
          (ok = give_result(&frame, &plan->results.items[given], &results[given])))
     given++;
   while (!ok && given)
-    release(&frame, results[--given].owner);
+    frame_release(&frame, results[--given].owner);
   FOR_EACH (slot, plan->owners)
     release_slot(&frame, &frame.slots[*slot]);
   if (frame.slots != local)

@@ -22,6 +22,8 @@ typedef struct {
 GlueShape glue_shape(MlirType type);
 // The type itself, unless it is a ranked tensor or memref.
 MlirType glue_element_type(MlirType type);
+// Whether it is !npu.object.
+bool glue_is_object(MlirType type);
 MlirStringRef glue_op_name(MlirOperation op);
 // Null for a block argument.
 MlirOperation glue_definition(MlirValue value);

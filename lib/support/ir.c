@@ -174,6 +174,11 @@ const char *type_text(Arena *arena, MlirType type) {
 }
 
 const char *location_text(Arena *arena, MlirLocation location) {
+  if (mlirLocationIsAFileLineColRange(location) &&
+      !mlirLocationFileLineColRangeGetStartColumn(location))
+    return format(arena, "%s:%d",
+                  mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
+                  mlirLocationFileLineColRangeGetStartLine(location));
   if (mlirLocationIsAFileLineColRange(location))
     return format(arena, "%s:%d:%d",
                   mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,

@@ -13,13 +13,17 @@ PyObject *take_text(char *text);
 // Raises `type` with the messages, frees them, and returns NULL.
 PyObject *raise_messages(PyObject *type, char *messages);
 extern PyObject *CompileError;
+// Raised by a host that has not changed anything yet, and would rather run the graph by itself.
+extern PyObject *StartOver;
+// Marks where the next value goes in a tuple of arguments or outputs.
+extern PyObject *Operand;
 
 typedef struct {
   PyObject_HEAD NpuProgram *program;
   PyObject *messages;
 } Program;
 
-enum { RECORD_FIELDS = 8 };
+enum { RECORD_FIELDS = 12 };
 
 typedef struct {
   PyObject_HEAD PyObject *fields[RECORD_FIELDS]; // NULL where a type has fewer.
@@ -30,8 +34,8 @@ PyObject *record_new(PyTypeObject *type, PyObject *const fields[RECORD_FIELDS]);
 int record_traverse(PyObject *self, visitproc visit, void *arg);
 void record_dealloc(PyObject *self);
 
-extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC;
-extern PyTypeObject *ProgramType, *DeviceType;
+extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC, HOST_SPEC;
+extern PyTypeObject *ProgramType, *DeviceType, *HostType;
 
 extern PyType_Spec KERNELS_SPEC;
 
@@ -44,6 +48,8 @@ bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from);
 bool read_tensor(PyObject *object, bool writes, NpuTensor *tensor);
 // Stores a Python number at `storage`, as the type that `tensor` then has.
 bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *tensor);
+// A DLPack capsule of that many bytes from the pool.
+PyObject *allocate_bytes(PyObject *self, PyObject *count);
 PyObject *tuple_of(const int64_t *values, int count);
 
 #endif

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-PyObject *CompileError;
-PyTypeObject *ProgramType, *DeviceType;
+PyObject *CompileError, *StartOver, *Operand;
+PyTypeObject *ProgramType, *DeviceType, *HostType;
 
 PyObject *take_text(char *text) {
   size_t length = text ? strlen(text) : 0;
@@ -84,21 +84,27 @@ static PyObject *statistics(PyObject *self, PyObject *unused) {
                        "kernels_loaded", (long long)counts.kernelsLoaded);
 }
 
-static PyMethodDef FUNCTIONS[] = {{"translate", translate, METH_VARARGS, NULL},
-                                  {"read_target", read_target, METH_VARARGS, NULL},
-                                  {"graph_ops", graph_ops, METH_NOARGS, NULL},
-                                  {"statistics", statistics, METH_NOARGS, NULL},
-                                  {NULL}};
+static PyMethodDef FUNCTIONS[] = {
+    {"translate", translate, METH_VARARGS, NULL},     {"allocate", allocate_bytes, METH_O, NULL},
+    {"read_target", read_target, METH_VARARGS, NULL}, {"graph_ops", graph_ops, METH_NOARGS, NULL},
+    {"statistics", statistics, METH_NOARGS, NULL},    {NULL}};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
 
 PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python chooses the name.
   PyObject *module = PyModule_Create(&MODULE), *call_type = PyType_FromSpec(&CALL_SPEC);
   ProgramType = (PyTypeObject *)PyType_FromSpec(&PROGRAM_SPEC);
   DeviceType = (PyTypeObject *)PyType_FromSpec(&DEVICE_SPEC);
+  HostType = (PyTypeObject *)PyType_FromSpec(&HOST_SPEC);
+  StartOver = PyErr_NewException("npu_mlir._C.StartOver", NULL, NULL);
+  Operand = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
   CompileError = PyErr_NewException("npu_mlir.CompileError", PyExc_ValueError, NULL);
   if (module && (PyModule_AddObjectRef(module, "Call", call_type) ||
                  PyModule_AddObjectRef(module, "Program", (PyObject *)ProgramType) ||
                  PyModule_AddObjectRef(module, "Device", (PyObject *)DeviceType) ||
+                 PyModule_AddObjectRef(module, "Host", (PyObject *)HostType) ||
+                 PyModule_AddObjectRef(module, "StartOver", StartOver) ||
+                 PyModule_AddObjectRef(module, "OPERAND", Operand) ||
+                 PyModule_AddIntConstant(module, "EMIT_VALUES", NPU_EMIT_VALUES) ||
                  PyModule_AddObjectRef(module, "CompileError", CompileError) ||
                  PyModule_AddIntConstant(module, "MAX_RANK", NPU_MAX_RANK) ||
                  PyModule_AddIntConstant(module, "EMIT_REPORT", NPU_EMIT_REPORT) ||

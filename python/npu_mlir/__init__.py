@@ -20,9 +20,9 @@ def explain(
 
     Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
     """
-    from npu_mlir import _inspect  # PyTorch is slow to import, and `compile` does not need it.
+    from npu_mlir import _explain  # PyTorch is slow to import, and `compile` does not need it.
 
-    return _inspect.explain(fn, args, kwargs, os.fspath(target) if target else None)
+    return _explain.explain(fn, args, kwargs, os.fspath(target) if target else None)
 
 
 def export(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
@@ -30,6 +30,6 @@ def export(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
 
     Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
     """
-    from npu_mlir import _inspect
+    from npu_mlir import _export
 
-    return _inspect.export(fn, args, kwargs)
+    return _export.export(fn, args, kwargs)

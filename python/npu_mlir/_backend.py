@@ -1,25 +1,41 @@
 """The torch.compile back end."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import GlobalStateSource
-from torch._guards import TracingContext
-from torch._subclasses import FakeTensor
-from torch.fx import GraphModule
+from torch._C._autograd import CreationMeta, _get_creation_meta, _set_creation_meta
+from torch._dynamo.exc import TorchDynamoException
+from torch._guards import detect_fake_mode
+from torch.fx import GraphModule, Node
 
-from npu_mlir import _devices, _trace
-from npu_mlir._codegen import as_function
+from npu_mlir import _devices, _routes, _trace
 from npu_mlir._decompositions import decompositions
-from npu_mlir._partition import Listener, partition
+from npu_mlir._devices import Settings, compile_module
+from npu_mlir._predictions import corrected
+from npu_mlir._whole_ops import kept_whole
 
-Compiled = Callable[..., Any]
+Runnable = Callable[..., Any]
 
 
-def _with_modes(function: Compiled, grad_enabled_after: bool) -> Compiled:
+def _writable_views(module: GraphModule) -> list[int]:
+    """The outputs that are views, and that autograd would let the caller write to."""
+    outputs = module.graph.output_node().args[0]
+    examples = (
+        node.meta.get("example_value") if isinstance(node, Node) else None for node in outputs
+    )
+    return [
+        i
+        for i, each in enumerate(examples)
+        if isinstance(each, torch.Tensor)
+        and each._is_view()
+        and _get_creation_meta(each) == CreationMeta.DEFAULT
+    ]
+
+
+def _with_modes(function: Runnable, grad_enabled_after: bool, views: list[int]) -> Runnable:
     """The trace holds autocast's casts already, and must not be recorded for autograd."""
 
     def run(*args: Any) -> Any:
@@ -29,15 +45,24 @@ def _with_modes(function: Compiled, grad_enabled_after: bool) -> Compiled:
             with torch._C._DisableAutocast():
                 results = function(*args)
             grad_enabled = grad_enabled_after
-            return results
         finally:
             torch._C._set_grad_enabled(grad_enabled)
+        for i in views:
+            if results[i]._is_view():
+                _set_creation_meta(results[i], CreationMeta.DEFAULT)
+        return results
 
     return run
 
 
-def _as_backward(function: Compiled, module: GraphModule) -> Compiled:
+def _boxed(function: Runnable) -> Runnable:
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+
+def _compile_backward(module: GraphModule, settings: Settings) -> Runnable:
     """No guard covers a backward pass: neither the gradients that it gets, nor autocast."""
+    function = compile_module(module, settings, can_start_over=False).run_emptying
     placeholders = module.graph.find_nodes(op="placeholder")
     gradients = [i for i, node in enumerate(placeholders) if node.name.startswith("tangents")]
 
@@ -47,8 +72,7 @@ def _as_backward(function: Compiled, module: GraphModule) -> Compiled:
         with torch._C._DisableAutocast():
             return function(inputs)
 
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    return _boxed(run)
 
 
 def _in_memory(value: Any) -> Any:
@@ -57,14 +81,12 @@ def _in_memory(value: Any) -> Any:
     return value.clone() if is_lazy else value
 
 
-def _compile_directly(
-    module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
-) -> Compiled:
-    found = _trace.trace(module, keeps_lines=type(listener) is not Listener)
+def _compile_directly(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> Runnable:
+    found = _trace.trace(module)
     if found is None:
-        return _compile_with_autograd(module, inputs, target, listener)
+        return _compile_with_autograd(module, inputs, settings)
     traced, grad_enabled_after = found
-    function = as_function(partition(traced, target, listener), traced, boxed=False)
+    function = compile_module(traced, settings).run
     may_record = torch.is_grad_enabled() and any(
         getattr(each, "requires_grad", False) for each in inputs
     )
@@ -73,56 +95,54 @@ def _compile_directly(
         or torch._C._is_any_autocast_enabled()
         or grad_enabled_after != torch.is_grad_enabled()
     ):
-        return _with_modes(function, grad_enabled_after)
+        return _with_modes(function, grad_enabled_after, _writable_views(module))
     return function
 
 
 def _compile_with_autograd(
-    module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
-) -> Compiled:
+    module: GraphModule, inputs: Sequence[Any], settings: Settings
+) -> Runnable:
     from torch._dynamo.backends.common import aot_autograd
     from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-    def compile_half(half: GraphModule, _: Sequence[Any]) -> Compiled:
-        return as_function(partition(half, target, listener), half, boxed=True)
+    if _routes.misleads_autograd(module):
+        return module.forward
+    # A backward pass reads the images that were saved, in the layout that tracing gave them.
+    settings = settings._replace(moves_convolutions=False)
+
+    def compile_forward(half: GraphModule, _: Sequence[Any]) -> Runnable:
+        function = compile_module(half, settings).run
+        return _boxed(lambda inputs: function(*inputs))
 
     compiler = aot_autograd(
-        fw_compiler=compile_half,
-        bw_compiler=lambda half, examples: _as_backward(compile_half(half, examples), half),
+        fw_compiler=compile_forward,
+        bw_compiler=lambda half, _: _compile_backward(half, settings),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    return compiler(module, inputs)
+    with corrected(detect_fake_mode(inputs)), kept_whole():
+        return compiler(module, inputs)
 
 
-def _lacks_memory(value: Any) -> bool:
-    if isinstance(value, FakeTensor):  # The compilation's own only stand in for real tensors.
-        context = TracingContext.try_get()
-        return context is not None and value.fake_mode is not context.fake_mode
-    return isinstance(value, torch.Tensor) and value._is_zerotensor()
-
-
-def _may_have_tangents() -> bool:
-    """Kernels would drop them, and no guard of Dynamo's tells a dual tensor from a plain one."""
-    if TracingContext.try_get():
-        install_guard(GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL))
-    return torch.autograd.forward_ad._current_level >= 0
-
-
-def compile_graph(
-    module: GraphModule, inputs: Sequence[Any], target: str | None, listener: Listener
-) -> Compiled:
-    _devices.read_target(target)  # A wrong one is the user's to mend, whatever the graph holds.
-    if _may_have_tangents() or any(map(_lacks_memory, inputs)):
+def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> Runnable:
+    _devices.read_target(settings.target)  # A wrong one is the user's to mend, whatever the graph.
+    if _routes.needs_eager(module, inputs):
         return module.forward
-    compiler = _compile_with_autograd if _trace.needs_autograd(module) else _compile_directly
-    return compiler(module, inputs, target, listener)
+    compiler = _compile_with_autograd if _routes.needs_autograd(module) else _compile_directly
+    try:
+        return compiler(module, inputs, settings)
+    except (RuntimeError, AssertionError) as error:
+        if isinstance(error, TorchDynamoException):  # Such as a request to trace again.
+            raise
+        reason = str(error).partition("\n")[0] or repr(error)
+        warnings.warn(f"npu_mlir leaves a graph to PyTorch: {reason}", stacklevel=2)
+        return module.forward
 
 
 def backend(
     module: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None, **_: Any
-) -> Compiled:
+) -> Runnable:
     """`options={"target": ...}` names a built-in target or a YAML file.
 
     Dynamo also passes `mode` and `name`, which are for Inductor and change no result.
@@ -131,4 +151,4 @@ def backend(
     target = options.pop("target", None)
     if options:
         raise ValueError(f"npu_mlir has no option {next(iter(options))!r}; it has 'target'")
-    return compile_graph(module, inputs, target and os.fspath(target), Listener())
+    return compile_graph(module, inputs, Settings(target and os.fspath(target)))

@@ -97,11 +97,6 @@ def _prelu_backward(gradient: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor
     return torch.where(x > 0, gradient, weight * gradient), torch.where(x > 0, 0.0, x * gradient)
 
 
-def _logical(combine: Callable[..., Tensor], a: Tensor, b: Tensor) -> Any:
-    """PyTorch's own tracing gives these ops other strides than eager does."""
-    return NotImplemented if a.is_contiguous() and b.is_contiguous() else combine(a != 0, b != 0)
-
-
 def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
     shape = [*tensors[0].shape]
     dim %= len(shape) + 1
@@ -141,9 +136,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.select_backward.default: _select_backward,
         aten.tril.default: functools.partial(_triangle, torch.le),
         aten.triu.default: functools.partial(_triangle, torch.ge),
-        aten.logical_and.default: functools.partial(_logical, torch.bitwise_and),
-        aten.logical_or.default: functools.partial(_logical, torch.bitwise_or),
-        aten.logical_xor.default: functools.partial(_logical, torch.bitwise_xor),
     }
     for name in (base + suffix for base in FOR_EACH.split() for suffix in ("", "_")):
         packet = getattr(aten, f"_foreach_{name}", None)

@@ -1,18 +1,18 @@
-"""Compiles a segment for the device that its tensors are on."""
+"""Compiles a graph of ATen ops for the device that its tensors are on."""
 
 import functools
-import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
-from npu_mlir import _C, _pool, _triton
+from npu_mlir import _C, _host, _triton
 from npu_mlir._function import TYPE_NAMES
-from npu_mlir._mlir import Unsupported, module, shape_of
-from npu_mlir._segment import Segment, hint
+from npu_mlir._mlir import module as module_text
+from npu_mlir._translate import CPU, Translator
 
 DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
 
@@ -27,10 +27,15 @@ def _runs_triton(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
-def check(device: torch.device) -> None:
-    if _runs_triton(device) and (reason := _triton.obstacle(device)):
-        _warn_once(device.type, reason)
-        raise Unsupported(f"kernels cannot run on {device.type}")
+def device_of(module: GraphModule) -> torch.device:
+    """The first device in the graph that we can drive, or else the CPU."""
+    values = tree_leaves([node.meta.get("val") for node in module.graph.nodes])
+    for device in dict.fromkeys(each.device for each in values if isinstance(each, torch.Tensor)):
+        if device != CPU and (reason := _triton.obstacle(device)):
+            _warn_once(device.type, reason)
+        elif device != CPU:
+            return device
+    return CPU
 
 
 class Target(NamedTuple):
@@ -52,51 +57,53 @@ def last_read(request: str | None) -> Target:
     return _targets.get(request) or read_target(request)
 
 
-@functools.lru_cache(maxsize=1024)
+class Settings(NamedTuple):
+    target: str | None = None
+    # Is shown each graph's translation, and its MLIR.
+    observe: Callable[[Translator, str], None] | None = None
+    moves_convolutions: bool = True
+
+
+class Compiled(NamedTuple):
+    run: Callable[..., Any]
+    run_emptying: Callable[[list[Any]], Any]  # Empties the list, so that each input can go early.
+
+
+@functools.lru_cache(maxsize=256)
 def _program(source: str) -> _C.Program:
-    return _C.Program(source, None, None, None)
-
-
-_driver = functools.lru_cache(maxsize=1024)(_triton.driver)
-
-
-def _may_be_large(outputs: Sequence[Node]) -> bool:
-    """Small results skip the pool, whose Python would slow their call."""
-    tensors = [node.meta["val"] for node in outputs]
-    return any(
-        None in shape_of(each) or math.prod(map(hint, each.shape)) * each.itemsize >= _pool.SMALLEST
-        for each in tensors
-    )
-
-
-def _program_for(source: str, outputs: Sequence[Node]) -> _C.Program:
-    program = _program(source)
-    _, results, needs_stock_lowering = program.signature()
-    if needs_stock_lowering:
+    program = _C.Program(source, None, None, None)
+    if program.signature()[2]:
         raise _C.CompileError("its host code would need stock lowering")
-    dtypes = [DTYPES[kind] for kind, _, _ in results]
-    if dtypes != [node.meta["val"].dtype for node in outputs]:
-        raise _C.CompileError(f"its results would be {dtypes}")
+    # The passes warn where their promotion is not PyTorch's.
+    for line in program.messages().splitlines():
+        if ": warning: " in line:
+            raise _C.CompileError(line)
     return program
 
 
-def compile_segment(
-    segment: Segment, outputs: Sequence[Node], target: str | None
-) -> Callable[..., Any]:
-    in_pytorch, device = segment.in_pytorch(outputs), segment.device
-    allocate = on_host = _pool.allocate if _may_be_large(outputs) else _pool.allocate_fresh
+_driver = functools.lru_cache(maxsize=256)(_triton.driver)
+
+
+def compile_module(
+    module: GraphModule, settings: Settings, can_start_over: bool = True
+) -> Compiled:
+    device, request = device_of(module), settings.target
+    allocate = on_host = _host.allocate_on_cpu
     if _runs_triton(device):
-        target, allocate = target or _triton.target_of(device), _triton.allocator(device)
+        request, allocate = request or _triton.target_of(device), _triton.allocator(device)
+    target = last_read(request)
+    translator = Translator(module, device, target.element_types)
+    translator.moves_convolutions = settings.moves_convolutions and device == CPU
+    source = module_text(translator.function(), target.attribute)
+    if settings.observe:
+        settings.observe(translator, source)
     try:
-        source = module(segment.function("main", outputs), last_read(target).attribute)
-        program = _program_for(source, outputs)
+        program = _program(source)
         driver = [_driver(source, device)] if _runs_triton(device) else []
     except _C.CompileError as error:
-        warnings.warn(f"npu_mlir leaves {segment.op_count} ops to PyTorch: {error}", stacklevel=2)
-
-        def uncompiled(*arguments: Any) -> Any:
-            return in_pytorch(arguments)
-
-        return uncompiled
-    before_write = torch._C._increment_version
-    return _C.Call(program, DTYPES, allocate, on_host, before_write, in_pytorch, *driver).run
+        warnings.warn(f"npu_mlir leaves a graph to PyTorch: {error}", stacklevel=2)
+        run = functools.partial(_host.run_in_pytorch, module)
+        return Compiled(lambda *inputs: run(inputs), run)
+    host = _host.host_of(translator, can_start_over)
+    call = _C.Call(program, DTYPES, allocate, on_host, host, *driver)
+    return Compiled(call.run, call.run_emptying)

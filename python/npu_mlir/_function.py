@@ -65,18 +65,16 @@ class Function:
     def __init__(self, program: _C.Program) -> None:
         self.messages = program.messages()
         self._arguments, self._results, _ = program.signature()
-        self._run = _C.Call(program, TYPE_NAMES, _allocate_array, _allocate_array, None, None).run
+        self._run = _C.Call(program, TYPE_NAMES, _allocate_array, _allocate_array).run
 
     def __call__(self, *args: Any) -> Any:
         converted = list(args)
         for i, (kind, rank, is_memref) in enumerate(self._arguments[: len(args)]):
             if rank >= 0 or TYPE_NAMES[kind].endswith("float16"):
                 converted[i] = _as_array(args[i], TYPE_NAMES[kind], bool(is_memref))
-        answer = self._run(*converted)
-        values = [answer] if len(self._results) == 1 else answer
         values = [
             value.item() if rank < 0 else value
-            for value, (_, rank, _) in zip(values, self._results, strict=True)
+            for value, (_, rank, _) in zip(self._run(*converted), self._results, strict=True)
         ]
         return values[0] if len(values) == 1 else tuple(values) or None
 

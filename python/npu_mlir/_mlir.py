@@ -1,8 +1,9 @@
 """Writes one MLIR function of graph ops."""
 
+import functools
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -21,6 +22,7 @@ ELEMENT_TYPES = {
     torch.float64: "f64",
 }
 MAX_RANK = _C.MAX_RANK
+OBJECT = "!npu.object"
 
 Shape = tuple[int | None, ...]
 Number = bool | int | float
@@ -30,11 +32,11 @@ class Unsupported(Exception):
     """Why an op runs in PyTorch."""
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     name: str
     element: str
-    shape: Shape | None = None  # None for a scalar.
+    shape: Shape | None = None  # None for a scalar or an object.
+    kind: str = "tensor"
 
     @property
     def dims(self) -> Shape:
@@ -42,9 +44,10 @@ class Value:
 
     @property
     def type(self) -> str:
-        return self.element if self.shape is None else shaped("tensor", self.shape, self.element)
+        return self.element if self.shape is None else shaped(self.kind, self.shape, self.element)
 
 
+@functools.lru_cache(maxsize=4096)
 def shaped(kind: str, shape: Shape, element: str) -> str:
     return f"{kind}<{''.join('?x' if size is None else f'{size}x' for size in shape)}{element}>"
 
@@ -65,6 +68,7 @@ def element_of(dtype: torch.dtype) -> str:
     return ELEMENT_TYPES[dtype]
 
 
+@functools.lru_cache(maxsize=4096)
 def quoted(text: str) -> str:
     plain = lambda byte: 32 <= byte < 127 and byte not in b'"\\'
     return '"' + "".join(chr(b) if plain(b) else f"\\{b:02X}" for b in text.encode()) + '"'
@@ -81,14 +85,16 @@ def module(functions: str, target: str = "") -> str:
 
 
 class Body:
-    """The ops of a function, a line each."""
+    """The ops for one node, a line each. Their values' names start with `prefix`."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str, location: str = "") -> None:
         self.lines: list[str] = []
-        self.location = ""
+        self.prefix, self.location = prefix, location
 
-    def add(self, text: str, element: str, shape: Shape | None = None) -> Value:
-        value = Value(f"%{len(self.lines)}", element, shape)
+    def add(
+        self, text: str, element: str, shape: Shape | None = None, kind: str = "tensor"
+    ) -> Value:
+        value = Value(f"%{self.prefix}{len(self.lines)}", element, shape, kind)
         self.lines.append(f"{value.name} = {text}{self.location}")
         return value
 
@@ -96,10 +102,7 @@ class Body:
         if isinstance(number, bool):
             return self.add(f"arith.constant {str(number).lower()}", "i1")
         if isinstance(number, float):
-            exact = (
-                f"{number:.16e}" if number - number == 0 else f"0x{struct.pack('>d', number).hex()}"
-            )
-            return self.add(f"arith.constant {exact} : f64", "f64")
+            return self.add(f"arith.constant 0x{struct.pack('>d', number).hex()} : f64", "f64")
         if not isinstance(number, int) or not -(2**63) <= number < 2**63:
             raise Unsupported(f"kernels do not take the number {number!r}")
         return self.add(f"arith.constant {number} : i64", "i64")
@@ -127,3 +130,41 @@ class Body:
         """A `where` whose constant condition has the shape, and folds away."""
         everywhere = self.op("full", [self.number(True), *sizes], "i1", shape)
         return self.op("where", [everywhere, value, value], value.element, shape)
+
+    def read(self, memory: Value) -> Value:
+        result = shaped("tensor", memory.dims, memory.element)
+        text = f"npu.read {memory.name} : {memory.type} to {result}"
+        return self.add(text, memory.element, memory.shape)
+
+    def store(self, value: Value, memory: Value) -> None:
+        text = f"bufferization.materialize_in_destination {value.name} in writable {memory.name}"
+        self.lines.append(f"{text} : ({value.type}, {memory.type}) -> (){self.location}")
+
+    def buffer(self, value: Value, shape: Shape, order: Iterable[int]) -> Value:
+        if value.shape != shape:  # One of them knows more sizes.
+            cast = f"tensor.cast {value.name} : {value.type} to {shaped('tensor', shape, value.element)}"
+            value = self.add(cast, value.element, shape)
+        types = f"{value.type} to {shaped('memref', shape, value.element)}"
+        text = f"npu.buffer {value.name} order {[*order]} : {types}"
+        return self.add(text, value.element, shape, "memref")
+
+    def view(
+        self, kind: str, memory: Value, entries: Sequence[int | str], shape: Shape, side: str
+    ) -> Value:
+        rule = f'"{kind}" {memory.name}[{", ".join(map(str, entries))}] {{npu.device = "{side}"}}'
+        text = f"npu.view {rule} : {memory.type} to {shaped('memref', shape, memory.element)}"
+        return self.add(text, memory.element, shape, "memref")
+
+    def call(
+        self, name: str, operands: Sequence[Value], like: Sequence[Value], attributes: Sequence[str]
+    ) -> list[Value]:
+        """`like` has the types of the results."""
+        first = f"%{self.prefix}{len(self.lines)}"
+        results = [value._replace(name=f"{first}_{i}") for i, value in enumerate(like)]
+        names, given = (", ".join(value.name for value in each) for each in (results, operands))
+        takes, gives = (", ".join(value.type for value in each) for each in (operands, results))
+        text = (
+            f"npu.call {quoted(name)}({given}) {{{', '.join(attributes)}}} : ({takes}) -> ({gives})"
+        )
+        self.lines.append(f"{names}{names and ' = '}{text}{self.location}")
+        return results

@@ -4,13 +4,15 @@ An ATen op with the name of a graph op passes its arguments in order. The rest a
 """
 
 import math
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.fx import Node
 
 from npu_mlir import _C
+from npu_mlir._layouts import check_broadcast
 from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of, shaped
 
 aten = torch.ops.aten
@@ -36,11 +38,14 @@ RENAMED = {
 
 
 class Reader(Protocol):
-    @property
-    def body(self) -> Body: ...
+    element_types: Sequence[str]  # The target's.
+    body: Body
 
     def read(self, argument: Any) -> Value: ...
     def read_size(self, size: Node) -> Value: ...
+    def write(self, node: Node, value: Value) -> None: ...
+    def is_on_host(self, tensor: torch.Tensor) -> bool: ...
+    def mark(self, tensor: torch.Tensor) -> str: ...
 
 
 def _has_misplaced_bool(name: str, values: list[Value], category: str) -> bool:
@@ -60,7 +65,7 @@ class Call(NamedTuple):
     reader: Reader
     name: str
     arguments: dict[str, Any]
-    result: torch.Tensor
+    result: Any  # As tracing predicts it: a tensor, or a tuple of them.
     in_place: bool
 
     def apply(self, name: str, *operands: Any) -> Value:
@@ -72,6 +77,9 @@ class Call(NamedTuple):
         roles = row.operands.replace("?", "")
         if not len(row.operands.split("?")[0]) <= len(operands) <= len(roles):
             raise Unsupported("kernels do not take this overload")
+        for each in operands:
+            if isinstance(each, Node) and isinstance(each.meta["val"], torch.Tensor):
+                check_broadcast(each.meta["val"], self.result)
         values = [each if isinstance(each, Value) else self.reader.read(each) for each in operands]
         if category != "f" and "?" in row.operands and values[-1].element == "f64":
             raise Unsupported("an integer op has a float factor")
@@ -83,14 +91,15 @@ class Call(NamedTuple):
         return body.convert(value, value.element) if self.in_place else value
 
     def make(self, name: str, *operands: Any, sizes: list[Value]) -> Value:
-        mark = ' {npu.device = "npu"}' if self.result.device.type != "cpu" else ""
+        mark = self.reader.mark(self.result)
         values = [*map(self.reader.read, operands), *sizes]
         return self.reader.body.op(
             name, values, element_of(self.result.dtype), shape_of(self.result), mark
         )
 
 
-Translator = Callable[[Call], Value]
+# Gives a value for each result. None will do for one that nothing uses.
+Translator = Callable[[Call], Value | Sequence[Value | None]]
 TRANSLATORS: dict[str, Translator] = {}
 
 
@@ -111,22 +120,12 @@ def is_translated(op: Any) -> bool:
     if not isinstance(op, torch._ops.OpOverload):
         return False
     schema = op._schema
-    if len(schema.returns) != 1 or any(argument.is_out for argument in schema.arguments):
+    if not schema.returns or any(argument.is_out for argument in schema.arguments):
         return False
     return base_name(op) in TRANSLATORS or base_name(op) in GRAPH_OPS
 
 
-def bind(node: Node) -> dict[str, Any]:
-    assert isinstance(node.target, torch._ops.OpOverload)
-    return {
-        argument.name: node.args[i]
-        if i < len(node.args)
-        else node.kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(node.target._schema.arguments)
-    }
-
-
-def translate(call: Call) -> Value:
+def translate(call: Call) -> Value | Sequence[Value | None]:
     if call.arguments.get("pin_memory"):
         raise Unsupported("it pins memory")
     if call.name in TRANSLATORS:
@@ -215,6 +214,8 @@ def _copy(call: Call) -> Value:
     body, source = call.reader.body, call.arguments["src"]
     if _device_of(source) != call.result.device:
         raise Unsupported("it copies between devices")
+    if isinstance(source, Node) and isinstance(source.meta["val"], torch.Tensor):
+        check_broadcast(source.meta["val"], call.result)
     value = body.convert(call.reader.read(source), element_of(call.result.dtype))
     like = call.reader.read(call.arguments["self"])
     if len(value.dims) > len(like.dims):
@@ -238,8 +239,6 @@ def _fill_like(call: Call) -> Value:
 
 @translates("full", "zeros", "ones", "new_full", "new_zeros", "new_ones", "scalar_tensor")
 def _fill(call: Call) -> Value:
-    if "self" in call.arguments:
-        call.reader.read(call.arguments["self"])  # PyTorch needs it, should the op run there.
     given = zip(call.arguments.get("size", ()), shape_of(call.result), strict=True)
     sizes = [call.reader.read_size(size) for size, known in given if known is None]
     return call.make("full", _fill_value(call), sizes=sizes)
@@ -277,6 +276,38 @@ def _arange(call: Call) -> Value:
     return body.convert(wide, element_of(call.result.dtype))
 
 
+# MLIR has no words for these.
+SPECIAL_BITS = {
+    "f16": {"inf": "0x7C00", "-inf": "0xFC00", "nan": "0x7E00"},
+    "bf16": {"inf": "0x7F80", "-inf": "0xFF80", "nan": "0x7FC0"},
+    "f32": {"inf": "0x7F800000", "-inf": "0xFF800000", "nan": "0x7FC00000"},
+    "f64": {"inf": "0x7FF0000000000000", "-inf": "0xFFF0000000000000", "nan": "0x7FF8000000000000"},
+}
+
+
+def _check_assembled_in_kernels(call: Call) -> None:
+    element = element_of(call.result.dtype)
+    if call.reader.is_on_host(call.result) or element not in call.reader.element_types:
+        raise Unsupported("it would run on the host")
+
+
+def _fill_scalar(body: Body, fill: Any, dtype: torch.dtype) -> Value:
+    """Eager refuses a value that overflows, and may round a half's twice."""
+    element = element_of(dtype)
+    limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
+    if math.isfinite(fill) and not limits.min <= fill <= limits.max:
+        raise Unsupported("its fill value overflows")
+    if not dtype.is_floating_point:
+        if not math.isfinite(fill):
+            raise Unsupported("its fill value overflows")
+        return body.add(f"arith.constant {int(fill)} : {element}", element)
+    narrow = (
+        struct.unpack("f", struct.pack("f", fill))[0] if dtype != torch.float64 else float(fill)
+    )
+    literal = f"{narrow:.17e}" if math.isfinite(narrow) else SPECIAL_BITS[element][str(narrow)]
+    return body.add(f"arith.constant {literal} : {element}", element)
+
+
 @translates("constant_pad_nd")
 def _pad(call: Call) -> Value:
     body, (source, amounts, fill) = call.reader.body, call.arguments.values()
@@ -285,13 +316,8 @@ def _pad(call: Call) -> Value:
         raise Unsupported("it is not pointwise")
     if value.element in ("i1", "ui8"):
         raise Unsupported("it is not pointwise")
-    try:
-        with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            rounded = torch.full((), fill, dtype=call.result.dtype, device="cpu")
-    except RuntimeError as error:
-        raise Unsupported("its fill value overflows") from error
-    bits = rounded.view(1).view(torch.uint8).flip(0).numpy().tobytes().hex()
-    number = body.add(f"arith.constant 0x{bits} : {value.element}", value.element)
+    _check_assembled_in_kernels(call)
+    number = _fill_scalar(body, fill, call.result.dtype)
     low, high = ([0] * (len(shape) - len(amounts) // 2) + amounts[i::2][::-1] for i in (0, 1))
     if any(size is None and a + b for size, a, b in zip(shape, low, high, strict=True)):
         raise Unsupported("it is not pointwise")
@@ -310,6 +336,7 @@ MOST_PARTS = 8
 def _concatenate(call: Call) -> Value:
     body, element, shape = call.reader.body, element_of(call.result.dtype), shape_of(call.result)
     dim = call.arguments["dim"] % len(shape)
+    _check_assembled_in_kernels(call)
     parts = [call.reader.read(part) for part in call.arguments["tensors"][: MOST_PARTS + 1]]
     if len(parts) > MOST_PARTS or any(
         len(part.dims) != len(shape) or not part.dims[dim] for part in parts

@@ -3,30 +3,36 @@
 import warnings
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
+from npu_mlir import _C
 from npu_mlir._backend import compile_graph
-from npu_mlir._codegen import as_function
 from npu_mlir._decompositions import decompositions
-from npu_mlir._partition import Listener, partition
+from npu_mlir._devices import Settings, compile_module
+from npu_mlir._predictions import corrected
+from npu_mlir._whole_ops import kept_whole
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS]
 
 
-class Tally(Listener):
+class Tally:
     def __init__(self):
-        self.ops = self.segments = self.graphs = 0
-        self.left = []
+        self.ops = self.graphs = 0
+        self.left, self.sources = [], []
 
-    def left_to_pytorch(self, node, reason):
-        self.left.append(node.target)
+    def __call__(self, translator, source):
+        self.ops += len(translator.compiled)
+        self.left += [node.target for node, _ in translator.left]
+        self.sources.append(source)
 
-    def compiled(self, segment, outputs):
-        self.ops += segment.op_count
-        self.segments += 1
+    @property
+    def launches(self):
+        reports = "\n".join(_C.translate(each, _C.EMIT_REPORT)[0] for each in self.sources)
+        return sum(line.startswith("kernel ") for line in reports.splitlines())
 
     @property
     def pointwise_left(self):
@@ -41,7 +47,7 @@ def compiled(fn, target=None, **options):
         tally.graphs += 1
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "npu_mlir")
-            return compile_graph(graph, inputs, target, tally)
+            return compile_graph(graph, inputs, Settings(target, tally))
 
     torch._dynamo.reset()
     return torch.compile(fn, backend=backend, **options), tally
@@ -50,10 +56,13 @@ def compiled(fn, target=None, **options):
 def without_dynamo(fn, *tensors, target=None):
     """Many times faster, for tests of single ops."""
     tally = Tally()
-    traced = make_fx(lambda *args: tree_leaves(fn(*args)), decompositions(), "fake")(*tensors)
+    mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    examples = [mode.from_tensor(tensor) for tensor in tensors]
+    with mode, corrected(mode), kept_whole(), enable_python_dispatcher():
+        traced = make_fx(lambda *args: tree_leaves(fn(*args)), decompositions())(*examples)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "npu_mlir")
-        return as_function(partition(traced, target, tally), traced, boxed=False), tally
+        return compile_module(traced, Settings(target, tally)).run, tally
 
 
 def run_without_dynamo(fn, *tensors, target=None):

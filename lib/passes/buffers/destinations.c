@@ -1,5 +1,6 @@
 #include "passes/buffers/destinations.h"
 
+#include "analysis/calls.h"
 #include "analysis/views.h"
 #include "kernel/fit.h"
 
@@ -11,7 +12,10 @@ bool becomes_kernel(const Job *job, const Loop *loop) {
 }
 
 static bool is_distinct_buffer(MlirValue root) {
-  return op_is(definition(root), "memref.alloc") || op_is(definition(root), "memref.alloca") ||
+  MlirOperation op = definition(root);
+  if (op_is(op, "npu.call"))
+    return call_is_known(op) && call_alias(op, (int)mlirOpResultGetResultNumber(root)) < 0;
+  return op_is(op, "memref.alloc") || op_is(op, "memref.alloca") || op_is(op, "npu.buffer") ||
          is_function_argument(root);
 }
 

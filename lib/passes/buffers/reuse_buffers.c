@@ -12,6 +12,7 @@ typedef struct {
   Job *job;
   Map last_use; // From a memory key to a step.
   Map borrowed; // Results that live in memory which is not theirs to give away.
+  Map lent;     // Results whose memory an npu.buffer may share.
   Map writes;   // For a result: how many ops have written to its memory so far.
   // What died since the last allocation: keeping it a little longer cannot raise the peak.
   Values spare;
@@ -30,8 +31,8 @@ static bool dies_at(const Planner *planner, MlirValue value, const Step *step) {
     value = operand(definition(value), 0);
   if (!is_structured(definition(value)) ||
       block_of(value).ptr != mlirOperationGetBlock(step->op).ptr ||
-      map_get(&planner->borrowed, value.ptr, 0) || writes_to(planner, value) >= MOST_WRITES ||
-      map_get(&planner->last_use, value.ptr, 0) != step)
+      map_get(&planner->borrowed, value.ptr, 0) || map_get(&planner->lent, value.ptr, 0) ||
+      writes_to(planner, value) >= MOST_WRITES || map_get(&planner->last_use, value.ptr, 0) != step)
     return false;
   FOR_USES (use, value) // Blocks need not be listed in the order in which they run.
     if (mlirOperationGetBlock(user(use)).ptr != block_of(value).ptr)
@@ -73,7 +74,7 @@ static bool needs_own_buffer(const Planner *planner, MlirValue value) {
               .ptr &&
           same(memory_root(operand(last->op, i)), value))
         return true;
-  return is_mutable(&planner->job->placement, value);
+  return map_get(&planner->lent, value.ptr, 0) || is_mutable(&planner->job->placement, value);
 }
 
 static MlirValue find_reusable(Planner *planner, const Step *step, const Access *output) {
@@ -138,8 +139,11 @@ static void plan_reuse(Planner *planner, const Step *step) {
 
 void reuse_buffers(Job *job) {
   Planner planner = {.job = job};
-  FOR_EACH (step, job->steps)
+  FOR_EACH (step, job->steps) {
     record_uses(job, &planner.last_use, step);
+    if (op_is(step->op, "npu.buffer"))
+      map_put(&job->arena, &planner.lent, memory_root(operand(step->op, 0)).ptr, 0, step);
+  }
   FOR_EACH (step, job->steps)
     plan_reuse(&planner, step);
 }

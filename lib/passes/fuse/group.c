@@ -296,7 +296,7 @@ static void choose_groups(Grouper *grouper) {
       place_member(grouper, member);
     } else if (!member->uses && !is_tensor_view(op) && !is_dead(op)) {
       bool has_body = is_structured(op);
-      foreign += has_body;
+      foreign += has_body || (op_is(op, "npu.call") && glue_effects(op));
       if (has_body)
         mlirOperationWalk(op, close_producers_of, grouper, MlirWalkPreOrder);
       else

@@ -1,0 +1,149 @@
+"""PyTorch as the host of a compiled graph: what the plan asks of it, and the ways back to eager."""
+
+import functools
+import math
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Interpreter, Node
+
+from npu_mlir import _C, _calls, _layouts, _predictions
+from npu_mlir._translate import Translator, source_line
+
+aten = torch.ops.aten
+guards: Any = torch._C._dynamo.guards  # Inductor's helpers, which skip the dispatcher.
+
+allocate_on_cpu = guards._empty_strided_cpu
+
+
+class _InPyTorch(Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        # Tracing turns a reshape into a view, by strides that may be wrong.
+        is_view = target in (aten.view.default, aten._unsafe_view.default)
+        return (torch.reshape if is_view else target)(*args, **kwargs)
+
+
+def run_in_pytorch(module: GraphModule, inputs: Sequence[Any], known: Any = None) -> Any:
+    """`known` has the answers of nodes that have run already."""
+    interpreter = _InPyTorch(module)
+    interpreter.extra_traceback = False
+    return interpreter.run(*inputs, initial_env=known, enable_io_processing=False)
+
+
+def _tracked_view(owner: torch.Tensor, sizes: Any, strides: Any, offset: int) -> torch.Tensor:
+    return owner.as_strided(sizes, strides, owner.storage_offset() + offset)
+
+
+def _is_sole(tensor: torch.Tensor) -> bool:
+    return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) == 2)  # With this one.
+
+
+def _from_pool(
+    sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """A storage like any other, which can be resized or shared, whose memory returns to our pool."""
+    block = torch.from_dlpack(_C.allocate(math.prod(sizes) * dtype.itemsize)).untyped_storage()
+    storage: Any = torch.UntypedStorage(0, device="cpu")
+    storage._swap_data_ptr_(block)
+    return allocate_on_cpu((0,), (1,), dtype).set_(storage, 0, sizes, strides)
+
+
+def _leaves_a_trace(node: Node) -> bool:
+    """Whether running it twice may differ from running it once."""
+    if node.op != "call_function" or node.target is operator.getitem or _calls.is_number(node):
+        return False
+    effects = _calls.effects_of(node, [])
+    tags = getattr(node.target, "tags", ())
+    return effects is None or bool(effects.writes) or torch.Tag.nondeterministic_seeded in tags
+
+
+def _pick(value: Any, position: int) -> Any:
+    return value[position] if isinstance(value, list | tuple) else value
+
+
+class _Surprises:
+    """What to do when a call gives something else than tracing predicted."""
+
+    def __init__(self, translator: Translator, can_start_over: bool) -> None:
+        self.module, self.can_start_over = translator.module, can_start_over
+        self.calls, self.compiled = translator.calls, translator.compiled
+        self.orders = functools.lru_cache(maxsize=16)(self._find_orders)
+
+    def replace(self, number: int, position: int, value: Any, sequence: Any) -> Any:
+        """Eager finishes the work if it can take it up from the start. If not, the value is cast."""
+        node = self.calls[number]
+        predicted = node.meta["val"]
+        earlier = [each for each in self.module.graph.nodes if each < node]
+        writes = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        if self.can_start_over and not writes and not any(map(_leaves_a_trace, earlier)):
+            raise _C.StartOver({node: sequence if isinstance(predicted, list | tuple) else value})
+        predicted, where = _pick(predicted, position), ":".join(source_line(node))
+        if not isinstance(value, torch.Tensor):
+            raise RuntimeError(f"{where}: {node.target} gave {value!r}, which kernels cannot take")
+        if value.dtype != predicted.dtype:
+            message = (
+                f"{where}: {node.target} gave {value.dtype}, but tracing said {predicted.dtype}"
+            )
+            warnings.warn(f"{message}; npu_mlir converts it. Mend its fake kernel.", stacklevel=1)
+        return value.to(predicted.dtype, copy=True)
+
+    def in_pytorch(self, inputs: list[Any], reason: Exception) -> Any:
+        known = reason.args[0] if isinstance(reason, _C.StartOver) else None
+        return run_in_pytorch(self.module, inputs, known)
+
+    def _find_orders(
+        self, seen: tuple[tuple[int, int, tuple[int, ...]], ...]
+    ) -> dict[int, list[int]]:
+        """The outputs of kernels that eager would have laid out otherwise."""
+        real = {(self.calls[number], position): order for number, position, order in seen}
+        outputs, compiled = self.module.graph.output_node().args[0], set(self.compiled)
+        values = _predictions.predict_again(self.module, real)
+        orders = {}
+        for i, node in enumerate(outputs):
+            if (
+                isinstance(node, Node)
+                and node in compiled
+                and not _calls.writes_first_argument(node)
+            ):
+                order = _layouts.dense_order(values[node])
+                if order is not None and order != _layouts.dense_order(node.meta["val"]):
+                    orders[i] = order
+        return orders
+
+    def relayout(self, outputs: tuple[Any, ...], surprises: list[Any]) -> tuple[Any, ...]:
+        seen = tuple(
+            (number, position, tuple(_layouts.order_of([0] * len(strides), strides)))
+            for number, position, strides in surprises
+        )
+        results = [*outputs]
+        for i, order in self.orders(seen).items():
+            old = outputs[i]
+            new = old.new_empty_strided(old.shape, _layouts.dense_strides(old.shape, order)).copy_(
+                old
+            )
+            results = [new if each is old else each for each in results]
+        return tuple(results)
+
+
+def host_of(translator: Translator, can_start_over: bool) -> _C.Host:
+    surprises = _Surprises(translator, can_start_over)
+    # torch_npu's tensors carry a description that only its own ops copy.
+    alias: Callable[..., Any] = (
+        guards._reinterpret_tensor if translator.device.type in ("cpu", "cuda") else _tracked_view
+    )
+    return _C.Host(
+        tuple(translator.callees),
+        tuple(translator.outputs),
+        tuple(translator.constants),
+        alias,
+        _tracked_view,
+        torch._C._increment_version,
+        _is_sole,
+        _from_pool if hasattr(torch.UntypedStorage, "_swap_data_ptr_") else None,
+        surprises.replace,
+        surprises.relayout,
+        surprises.in_pytorch,
+    )
