@@ -74,7 +74,7 @@ def against_inductor() -> list[str]:
     rows = [[run_time.measure(workload, size) for size in SIZES] for workload in workloads]
     tuned = len(WORKLOADS)
     plot(rows)
-    unpooled = times(row[-1].ratio("inductor") / row[-1].ratio("unpooled") for row in rows)
+
     lost = losses((t.name, t.size, t.ratio("inductor")) for row in rows for t in row)
     as_eager = ", ".join(
         f"`{t.name}` at {SIZES[t.size]} is "
@@ -113,9 +113,7 @@ def against_inductor() -> list[str]:
             severalfold between runs, with whether malloc gives Inductor fresh pages."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
-        prose(
-            f"Without the pool of large results, 16M is {unpooled}. Slower than Inductor: {lost}."
-        ),
+        prose(f"Slower than Inductor: {lost}."),
         prose(
             f"""Inductor skips the rounding of f16 and bf16 intermediates, so its answers are not
             eager's. With its `emulate_precision_casts`, which rounds them as we do:

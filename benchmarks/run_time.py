@@ -17,8 +17,6 @@ from held_out import HELD_OUT
 from torch.utils._pytree import tree_leaves
 from workloads import WORKLOADS, Workload
 
-from npu_mlir import _pool
-
 SIZES = (1 << 12, 1 << 18, 1 << 24)
 ROUNDS, SECONDS_PER_ROUND = 7, 0.01
 
@@ -53,12 +51,6 @@ def in_turns(calls: dict[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def _without_pool(function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-    limit, _pool.limit = _pool.limit, 0
-    function(*args)
-    _pool.limit = limit
-
-
 def measure(workload: Workload, size: int, rounds_as_eager: bool = False) -> Timing:
     """By default, Inductor keeps f16 and bf16 intermediates in f32."""
     torch._dynamo.reset()
@@ -88,8 +80,6 @@ def measure(workload: Workload, size: int, rounds_as_eager: bool = False) -> Tim
     calls = {
         name: lambda function=function: function(*args) for name, function in functions.items()
     }
-    if size == SIZES[-1]:
-        calls["unpooled"] = lambda function=functions["npu_mlir"]: _without_pool(function, args)
     return Timing(
         workload.name, size, in_turns({**calls, "copy": lambda: destination.copy_(source)})
     )

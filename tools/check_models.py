@@ -6,32 +6,30 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Node
 
 from npu_mlir._backend import compile_graph
-from npu_mlir._partition import Listener
-from npu_mlir._segment import Segment
+from npu_mlir._devices import Settings
+from npu_mlir._translate import Translator
 
 PROMPT = "A compiler for neural processors must"
 
 
-class Share(Listener):
+class Share:
     """Counts pointwise ops, in each graph once."""
 
     def __init__(self) -> None:
         self.in_kernels = 0
         self.left: list[str] = []
 
-    def left_to_pytorch(self, node: Node, reason: str) -> None:
-        if torch.Tag.pointwise in getattr(node.target, "tags", ()):
-            self.left.append(f"{node.target}: {reason}")
-
-    def compiled(self, segment: Segment, outputs: list[Node]) -> None:
-        self.in_kernels += segment.op_count
+    def __call__(self, translator: Translator, _: str) -> None:
+        self.in_kernels += len(translator.compiled)
+        for node, reason in translator.left:
+            if torch.Tag.pointwise in getattr(node.target, "tags", ()):
+                self.left.append(f"{node.target}: {reason}")
 
     def compile(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         return torch.compile(
-            fn, backend=lambda graph, inputs: compile_graph(graph, inputs, None, self)
+            fn, backend=lambda graph, inputs: compile_graph(graph, inputs, Settings(None, self))
         )
 
 

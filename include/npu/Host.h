@@ -25,6 +25,8 @@ typedef struct {
   // Whether nothing else refers to the object's memory, which a kernel may then write over.
   bool (*isSole)(void *self, void *object);
   bool (*willWrite)(void *self, void *object);
+  // As the device's `allocate`, for memory that only kernels write and no call keeps.
+  bool (*allocateTemporary)(void *self, NpuTensor *tensor, bool onHost);
   // The CPU is about to work for a while without the host.
   void (*willWork)(void *self);
 } NpuHost;

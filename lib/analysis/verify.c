@@ -1,8 +1,8 @@
 #include "analysis/verify.h"
 
+#include "analysis/calls.h"
 #include "mlir-c/AffineExpr.h"
 #include "ops/body.h"
-#include "analysis/calls.h"
 #include "ops/graph_ops.h"
 #include "target/target.h"
 

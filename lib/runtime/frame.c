@@ -5,14 +5,16 @@
 
 #include <inttypes.h>
 
-bool frame_allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host) {
+bool frame_allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host, bool is_kept) {
   int64_t bytes = tensor_lay_out(tensor, order);
   if (bytes < 0)
     return STOP(frame, "cannot allocate a tensor: a size is negative, or their product overflows");
   const NpuDevice *device = frame->device;
   if (!device->allocate && (tensor->data = tensor->owner = memory_allocate((size_t)bytes)))
     return true;
-  if (device->allocate && device->allocate(device->self, tensor, on_host)) {
+  bool (*allocate)(void *, NpuTensor *, bool) =
+      device->host && !is_kept ? device->host->allocateTemporary : device->allocate;
+  if (allocate && allocate(device->self, tensor, on_host)) {
     if (on_host || !device->launch)
       memory_advise_huge(tensor->data, (size_t)bytes);
     return true;
@@ -48,6 +50,6 @@ bool frame_copy(Frame *frame, const NpuTensor *to, const NpuTensor *from) {
 
 bool frame_clone(Frame *frame, Slot *to, const NpuTensor *from, const int *order, bool on_host) {
   tensor_assign(&to->tensor, from);
-  return (to->owns = frame_allocate(frame, &to->tensor, order, on_host)) &&
+  return (to->owns = frame_allocate(frame, &to->tensor, order, on_host, true)) &&
          frame_copy(frame, &to->tensor, from);
 }

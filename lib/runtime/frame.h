@@ -41,7 +41,7 @@ static inline bool set_scalar(Slot *slot, NpuType type, Bits bits) {
 }
 
 // Dense memory for a tensor that has its type and sizes. `order` may be NULL.
-bool frame_allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host);
+bool frame_allocate(Frame *frame, NpuTensor *tensor, const int *order, bool on_host, bool is_kept);
 void frame_release(const Frame *frame, void *owner);
 static inline void release_slot(const Frame *frame, Slot *slot) {
   if (slot->owns)

@@ -41,6 +41,7 @@ typedef struct {
   const Runs *layout;     // NULL for its own order.
   // An input that dies in the first launch to write here, and the slot that owns its memory.
   int donor, donor_owner;
+  bool is_kept;          // It outlives the run, or a call does more than read it.
   bool donor_is_foreign; // A call made it.
 } Allocation;
 

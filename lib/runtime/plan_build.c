@@ -197,10 +197,8 @@ static void add_result(Planner *planner, MlirOperation op, int position) {
                         .on_host = is_on_host(&planner->placement, value),
                         .is_object = !is_tensor(value) && binding->object != NO_SLOT};
   planned.slot = planned.is_object ? binding->object : slot_of(planner, value);
-  if (is_tensor(value) && claim_buffer(planner, binding, &planned.layout)) {
-    binding->buffer->is_kept = true;
+  if (is_tensor(value) && claim_buffer(planner, binding, &planned.layout, true))
     planned.buffer = binding->buffer->slot;
-  }
   PUSH(planner->arena, planner->plan->results, planned);
 }
 

@@ -90,12 +90,10 @@ bool add_buffer(Planner *planner, MlirOperation op) {
   const Binding *source = binding_of(planner, tensor);
   Lend *lend = &instruction.lend;
   *lend = (Lend){layout_of(planner, rank_of(tensor), attribute(op, "order")), NO_SLOT};
-  bool is_claimed = claim_buffer(planner, source, lend->layout);
+  bool is_claimed = claim_buffer(planner, source, lend->layout, access != BUFFER_READ);
   lend->must_copy =
       is_mutable(&planner->placement, tensor) || (access != BUFFER_READ && !is_claimed);
   if (is_claimed) {
-    source->buffer->is_spare = access == BUFFER_READ;
-    source->buffer->is_kept = access != BUFFER_READ;
     lend->allocation = access == BUFFER_READ ? NO_SLOT : source->buffer->slot;
     source->buffer->lent_at = access == BUFFER_WRITTEN ? planner->plan->instructions.count : 0;
   }

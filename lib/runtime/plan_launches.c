@@ -41,7 +41,7 @@ static void offer_donations(Planner *planner, const Loop *loop) {
       if (from->slot < to->slot) // It must be described by the time of the allocation.
         PUSH(&planner->scratch, planner->donations,
              (Donation){planner->plan->instructions.count, to->buffer->allocation, from->slot,
-                        from->buffer, to->buffer});
+                        from->buffer});
     }
   }
 }
@@ -51,7 +51,7 @@ void accept_donations(Planner *planner) {
   Map given = {0};
   FOR_EACH (offer, planner->donations) {
     Allocation *allocation = &instructions[offer->allocation].allocation;
-    if (!offer->from->is_spare || offer->from->is_kept || offer->to->is_kept ||
+    if (!offer->from->is_spare || allocation->is_kept ||
         planner->last_uses.items[offer->from->slot] != offer->launch ||
         allocation->donor != NO_SLOT || map_get(&given, offer->from, 0))
       continue;

@@ -72,7 +72,7 @@ static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slo
       (whole == tensor || split_runs(tensor, whole, layout)) &&
       take_over(frame, allocation, tensor))
     return slot->owns = true;
-  slot->owns = frame_allocate(frame, whole, order, instruction->on_host);
+  slot->owns = frame_allocate(frame, whole, order, instruction->on_host, allocation->is_kept);
   return slot->owns && (whole == tensor || split_runs(tensor, whole, layout));
 }
 

@@ -101,7 +101,7 @@ Runs *layout_of(Planner *planner, int rank, MlirAttribute order) {
   return layout;
 }
 
-bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout) {
+bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout, bool is_kept) {
   Buffer *buffer = binding->buffer;
   if (!buffer || buffer->has_layout || !(binding->is_whole || binding->collapse.ptr))
     return false;
@@ -109,6 +109,9 @@ bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout) 
   Runs *own = arena_copy(planner->arena, layout, sizeof *layout);
   if (!binding->is_whole)
     reshape_runs(binding->collapse, own->ends);
-  planner->plan->instructions.items[buffer->allocation].allocation.layout = own;
+  Allocation *allocation = &planner->plan->instructions.items[buffer->allocation].allocation;
+  allocation->layout = own;
+  allocation->is_kept = is_kept;
+  buffer->is_spare = !is_kept;
   return buffer->has_layout = true;
 }

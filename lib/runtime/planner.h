@@ -14,7 +14,6 @@ typedef struct {
   int lent_at;     // The instruction that gave it to a buffer that is written, or 0.
   bool has_layout; // A result or an npu.buffer has chosen it.
   bool is_spare;   // A kernel may write over it once it is dead.
-  bool is_kept;    // It outlives the run, or a call does more than read it.
 } Buffer;
 
 // The slots that a value's memory may belong to, and that must live as long as it does.
@@ -40,7 +39,7 @@ typedef struct {
 typedef struct {
   int launch, allocation; // Instructions.
   int slot;
-  const Buffer *from, *to;
+  const Buffer *from;
 } Donation;
 
 typedef struct {
@@ -84,7 +83,7 @@ NpuTensor *shape_of_slot(Planner *planner, MlirValue value);
 Runs *layout_of(Planner *planner, int rank, MlirAttribute order);
 // Has the value's buffer allocated in this layout. Fails unless it is all of a buffer that has
 // none.
-bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout);
+bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout, bool is_kept);
 
 // plan_calls.c: each returns false if the op cannot be planned.
 bool add_call(Planner *planner, MlirOperation op);

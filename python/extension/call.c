@@ -5,32 +5,24 @@
 #include "backend/cpu/tensors.h"
 
 enum { TENSORS_ON_STACK = 24, LEAST_ELEMENTS_TO_FREE_THE_GIL = 1 << 15 };
-enum { LEAST_POOLED_BYTES = 31 << 20 }; // malloc itself reuses smaller blocks.
 
-static PyObject *call_allocator(const Running *running, const NpuTensor *tensor, bool on_host) {
-  int64_t bytes = tensor_elements(tensor) * npuTypeBytes(tensor->type);
-  bool pools = bytes >= LEAST_POOLED_BYTES && running->host &&
-               running->host[FROM_POOL] != Py_None && running->call[DEVICE] == Py_None;
+static PyObject *call_allocator(const Running *running, PyObject *allocator,
+                                const NpuTensor *tensor) {
   PyObject *sizes = tuple_of(tensor->sizes, tensor->rank),
            *strides = sizes ? tuple_of(tensor->strides, tensor->rank) : NULL,
-           *allocator = pools ? running->host[FROM_POOL]
-                              : running->call[on_host ? ALLOCATE_ON_HOST : ALLOCATE];
+           *dtype = PyTuple_GetItem(running->call[DTYPES], tensor->type);
   PyObject *made =
-      strides
-          ? PyObject_CallFunctionObjArgs(allocator, sizes, strides,
-                                         PyTuple_GetItem(running->call[DTYPES], tensor->type), NULL)
-          : NULL;
+      strides ? PyObject_CallFunctionObjArgs(allocator, sizes, strides, dtype, NULL) : NULL;
   Py_XDECREF(sizes);
   Py_XDECREF(strides);
   return made;
 }
 
-static bool allocate(void *self, NpuTensor *tensor, bool on_host) {
-  Running *running = self;
+bool allocate_with(Running *running, PyObject *allocator, NpuTensor *tensor) {
   enter_python(running);
   PyObject *made;
   // Ctrl-C waits for the next call or the end, so that it leaves no run of stores half made.
-  while (!(made = call_allocator(running, tensor, on_host)) &&
+  while (!(made = call_allocator(running, allocator, tensor)) &&
          PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
     PyErr_Clear();
     running->was_interrupted = true;
@@ -43,6 +35,11 @@ static bool allocate(void *self, NpuTensor *tensor, bool on_host) {
   tensor->data = made ? described.data : NULL;
   tensor->owner = made;
   return made != NULL;
+}
+
+static bool allocate(void *self, NpuTensor *tensor, bool on_host) {
+  Running *running = self;
+  return allocate_with(running, running->call[on_host ? ALLOCATE_ON_HOST : ALLOCATE], tensor);
 }
 
 static void release(void *self, void *owner) {

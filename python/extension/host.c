@@ -152,15 +152,35 @@ static bool is_sole(void *self, void *object) {
 static bool will_write(void *self, void *object) {
   Running *running = self;
   enter_python(running);
-  PyObject *answer = PyObject_CallFunction(running->host[WILL_WRITE], "([O])", object);
+  static PyObject *name;
+  if (!name && !(name = PyUnicode_InternFromString("is_inference")))
+    return false;
+  PyObject *is_inference = PyObject_CallMethodObjArgs(object, name, NULL);
+  if (!is_inference)
+    return false;
+  PyObject *answer = is_inference == Py_True
+                         ? PyObject_CallNoArgs(running->host[CHECK_INFERENCE_WRITE])
+                         : PyObject_CallFunction(running->host[COUNT_WRITE], "([O])", object);
+  Py_DECREF(is_inference);
   Py_XDECREF(answer);
   return answer != NULL;
 }
 
+static bool allocate_temporary(void *self, NpuTensor *tensor, bool on_host) {
+  enum { LEAST_POOLED_BYTES = 31 << 20 }; // malloc itself reuses smaller blocks.
+  Running *running = self;
+  bool pools = running->host[FROM_POOL] != Py_None &&
+               tensor_elements(tensor) * npuTypeBytes(tensor->type) >= LEAST_POOLED_BYTES;
+  return allocate_with(running,
+                       pools ? running->host[FROM_POOL]
+                             : running->call[on_host ? ALLOCATE_ON_HOST : ALLOCATE],
+                       tensor);
+}
+
 static void will_work(void *self) { leave_python(self); }
 
-const NpuHost PYTHON_HOST = {call, describe, take_number, replace_result, note_layout,
-                             view, retain,   is_sole,     will_write,     will_work};
+const NpuHost PYTHON_HOST = {call,   describe, take_number, replace_result,     note_layout, view,
+                             retain, is_sole,  will_write,  allocate_temporary, will_work};
 
 static PyObject *host_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   PyObject *fields[RECORD_FIELDS] = {0};

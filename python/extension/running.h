@@ -14,7 +14,8 @@ enum {
   CONSTANTS,
   ALIAS,
   TRACKED_VIEW,
-  WILL_WRITE,
+  COUNT_WRITE,
+  CHECK_INFERENCE_WRITE,
   IS_SOLE,
   FROM_POOL,
   REPLACE,
@@ -42,6 +43,9 @@ static inline void leave_python(Running *running) {
   if (!running->thread)
     running->thread = PyEval_SaveThread();
 }
+
+// Sets the tensor's `data` and `owner` from a call to `allocator`.
+bool allocate_with(Running *running, PyObject *allocator, NpuTensor *tensor);
 
 extern const NpuHost PYTHON_HOST;
 

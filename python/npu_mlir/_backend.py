@@ -22,7 +22,7 @@ Runnable = Callable[..., Any]
 
 def _writable_views(module: GraphModule) -> list[int]:
     """The outputs that are views, and that autograd would let the caller write to."""
-    outputs = module.graph.output_node().args[0]
+    outputs: Any = module.graph.output_node().args[0]
     examples = (
         node.meta.get("example_value") if isinstance(node, Node) else None for node in outputs
     )

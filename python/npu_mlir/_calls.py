@@ -62,7 +62,7 @@ class Effects(NamedTuple):
 def _shared_with(result: Any, sources: list[Node]) -> list[Node]:
     """What tracing saw, since a few schemas hide that a result is a view."""
     is_strided = lambda each: isinstance(each, torch.Tensor) and each.layout == torch.strided
-    values = [source.meta.get("val") for source in sources]
+    values: list[Any] = [source.meta.get("val") for source in sources]
     if result is None or isinstance(result, NUMBERS):
         return []
     if not all(is_strided(each) or isinstance(each, NUMBERS) for each in (result, *values)):
@@ -75,7 +75,7 @@ def effects_of(node: Node, results: list[Any]) -> Effects | None:
     """None if they are not known. Only ATen's schemas are held to what their ops do."""
     op, sources = node.target, node.all_input_nodes
     if op is operator.getitem or (all(map(is_number, sources)) and is_number(node)):
-        is_pure = not isinstance(op, torch._ops.OperatorBase) or op.namespace == "aten"
+        is_pure = getattr(op, "namespace", "aten") == "aten"
         return (
             Effects([], [None if is_number(node) else sources[0] for _ in results])
             if is_pure
@@ -111,8 +111,8 @@ class _Reached(Exception):
 
 
 class _StopAtFirstOp(TorchDispatchMode):
-    def __torch_dispatch__(self, op: Any, *_: Any, **__: Any) -> Any:
-        raise _Reached(op)
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise _Reached(func)
 
 
 def _example(node: Node) -> Any:
@@ -184,7 +184,7 @@ def _with_nested_operands(function: Callable[..., Any], node: Node) -> Callable[
 
 
 def callee_of(node: Node, gives_sequence: bool) -> tuple[Any, ...]:
-    """As python/extension/host.c reads it. Its operands are `nodes_in((node.args, node.kwargs))`."""
+    """As python/extension/host.c reads it. Its operands are all the nodes in its arguments."""
     function, count = _function_of(node), len(nodes_in((node.args, node.kwargs)))
     if count > sum(isinstance(each, Node) for each in node.args):
         return _with_nested_operands(function, node), (_C.OPERAND,) * count, None, gives_sequence

@@ -31,7 +31,7 @@ def device_of(module: GraphModule) -> torch.device:
     """The first device in the graph that we can drive, or else the CPU."""
     values = tree_leaves([node.meta.get("val") for node in module.graph.nodes])
     for device in dict.fromkeys(each.device for each in values if isinstance(each, torch.Tensor)):
-        if device != CPU and (reason := _triton.obstacle(device)):
+        if _runs_triton(device) and (reason := _triton.obstacle(device)):
             _warn_once(device.type, reason)
         elif device != CPU:
             return device
@@ -74,10 +74,6 @@ def _program(source: str) -> _C.Program:
     program = _C.Program(source, None, None, None)
     if program.signature()[2]:
         raise _C.CompileError("its host code would need stock lowering")
-    # The passes warn where their promotion is not PyTorch's.
-    for line in program.messages().splitlines():
-        if ": warning: " in line:
-            raise _C.CompileError(line)
     return program
 
 

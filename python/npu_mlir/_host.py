@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 
 from npu_mlir import _C, _calls, _layouts, _predictions
-from npu_mlir._translate import Translator, source_line
+from npu_mlir._translate import CPU, Translator, source_line
 
 aten = torch.ops.aten
 guards: Any = torch._C._dynamo.guards  # Inductor's helpers, which skip the dispatcher.
@@ -44,11 +44,16 @@ def _is_sole(tensor: torch.Tensor) -> bool:
 def _from_pool(
     sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
 ) -> torch.Tensor:
-    """A storage like any other, which can be resized or shared, whose memory returns to our pool."""
-    block = torch.from_dlpack(_C.allocate(math.prod(sizes) * dtype.itemsize)).untyped_storage()
-    storage: Any = torch.UntypedStorage(0, device="cpu")
-    storage._swap_data_ptr_(block)
-    return allocate_on_cpu((0,), (1,), dtype).set_(storage, 0, sizes, strides)
+    """For what the program never sees, since such a storage cannot be resized."""
+    block = torch.from_dlpack(_C.allocate(math.prod(sizes) * dtype.itemsize))
+    return guards._reinterpret_tensor(block.view(dtype), sizes, strides, 0)  # type: ignore[no-any-return]
+
+
+def _check_write_to_inference_tensor() -> None:
+    if not torch.is_inference_mode_enabled():
+        raise RuntimeError(
+            "Inplace update to inference tensor outside InferenceMode is not allowed."
+        )
 
 
 def _leaves_a_trace(node: Node) -> bool:
@@ -73,7 +78,7 @@ class _Surprises:
         self.orders = functools.lru_cache(maxsize=16)(self._find_orders)
 
     def replace(self, number: int, position: int, value: Any, sequence: Any) -> Any:
-        """Eager finishes the work if it can take it up from the start. If not, the value is cast."""
+        """Eager does the work if it can take it up from the start. If not, the value is cast."""
         node = self.calls[number]
         predicted = node.meta["val"]
         earlier = [each for each in self.module.graph.nodes if each < node]
@@ -99,7 +104,8 @@ class _Surprises:
     ) -> dict[int, list[int]]:
         """The outputs of kernels that eager would have laid out otherwise."""
         real = {(self.calls[number], position): order for number, position, order in seen}
-        outputs, compiled = self.module.graph.output_node().args[0], set(self.compiled)
+        outputs: Any = self.module.graph.output_node().args[0]
+        compiled = set(self.compiled)
         values = _predictions.predict_again(self.module, real)
         orders = {}
         for i, node in enumerate(outputs):
@@ -141,8 +147,9 @@ def host_of(translator: Translator, can_start_over: bool) -> _C.Host:
         alias,
         _tracked_view,
         torch._C._increment_version,
+        _check_write_to_inference_tensor,
         _is_sole,
-        _from_pool if hasattr(torch.UntypedStorage, "_swap_data_ptr_") else None,
+        _from_pool if translator.device == CPU else None,
         surprises.replace,
         surprises.relayout,
         surprises.in_pytorch,

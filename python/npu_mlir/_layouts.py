@@ -82,7 +82,7 @@ def are_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.ndim == b.ndim and all(map(is_same_size, _numbers(a), _numbers(b)))
 
 
-def _span(tensor: torch.Tensor, period: int) -> tuple[int, int]:
+def _span(tensor: torch.Tensor, period: int) -> tuple[Any, Any]:
     """The first and the last element, within each `period` of the storage."""
     first = tensor.storage_offset() % period
     steps = zip(tensor.shape, tensor.stride(), strict=True)

@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -32,7 +32,8 @@ class Unsupported(Exception):
     """Why an op runs in PyTorch."""
 
 
-class Value(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Value:
     name: str
     element: str
     shape: Shape | None = None  # None for a scalar or an object.
@@ -142,8 +143,10 @@ class Body:
 
     def buffer(self, value: Value, shape: Shape, order: Iterable[int]) -> Value:
         if value.shape != shape:  # One of them knows more sizes.
-            cast = f"tensor.cast {value.name} : {value.type} to {shaped('tensor', shape, value.element)}"
-            value = self.add(cast, value.element, shape)
+            wanted = shaped("tensor", shape, value.element)
+            value = self.add(
+                f"tensor.cast {value.name} : {value.type} to {wanted}", value.element, shape
+            )
         types = f"{value.type} to {shaped('memref', shape, value.element)}"
         text = f"npu.buffer {value.name} order {[*order]} : {types}"
         return self.add(text, value.element, shape, "memref")
@@ -160,7 +163,7 @@ class Body:
     ) -> list[Value]:
         """`like` has the types of the results."""
         first = f"%{self.prefix}{len(self.lines)}"
-        results = [value._replace(name=f"{first}_{i}") for i, value in enumerate(like)]
+        results = [replace(value, name=f"{first}_{i}") for i, value in enumerate(like)]
         names, given = (", ".join(value.name for value in each) for each in (results, operands))
         takes, gives = (", ".join(value.type for value in each) for each in (operands, results))
         text = (

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._prims_common import suggest_memory_format
-from torch._subclasses import FakeTensor, FakeTensorMode
+from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 
 from npu_mlir._layouts import dense_order, dense_strides, hints
@@ -34,7 +34,7 @@ def _is_outside(sizes: list[int], strides: list[list[int]], a: int, b: int) -> b
 
 
 def _iterator_order(sizes: list[int], strides: list[list[int]]) -> list[int]:
-    """As TensorIterator sorts dimensions. `strides` are the operands', and 0 where they broadcast."""
+    """As TensorIterator sorts dimensions. An operand's stride is 0 where it broadcasts."""
     inner_first = [*reversed(range(len(sizes)))]
     for start in range(1, len(sizes)):
         moving = start
@@ -89,7 +89,7 @@ def _pointwise(op: Any, args: Sequence[Any], result: Any) -> Any:
 
 
 def _batch_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
-    image, first, *rest = args[0], *results
+    image, (first, *rest) = args[0], results
     if image.device.type != "cpu":
         return results
     is_last = not image.is_contiguous() and suggest_memory_format(image) != torch.contiguous_format
@@ -103,7 +103,41 @@ def _batch_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
 # How many operands each has.
 ITERATED = {
     getattr(aten, name): 2
-    for name in ["add", "sub", "mul", "div", "floor_divide", "fmod", "remainder", "copysign", "xlogy", "special_xlog1py", "atan2", "hypot", "maximum", "minimum", "fmax", "fmin", "heaviside", "logaddexp", "logaddexp2", "eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"]
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "floor_divide",
+        "fmod",
+        "remainder",
+        "copysign",
+        "xlogy",
+        "special_xlog1py",
+        "atan2",
+        "hypot",
+        "maximum",
+        "minimum",
+        "fmax",
+        "fmin",
+        "heaviside",
+        "logaddexp",
+        "logaddexp2",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "logical_and",
+        "logical_or",
+        "logical_xor",
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+        "bitwise_left_shift",
+        "bitwise_right_shift",
+    ]
 }
 CORRECTIONS: dict[Any, Correction] = {
     **dict.fromkeys(ITERATED, _pointwise),
@@ -120,7 +154,7 @@ def _is_plainly_right(args: Sequence[Any], result: Any) -> bool:
 
 
 @contextlib.contextmanager
-def corrected(mode: FakeTensorMode) -> Iterator[None]:
+def corrected(mode: Any) -> Iterator[None]:
     """While it lasts, `mode` predicts as eager does."""
     predict = mode.dispatch
 
@@ -148,7 +182,7 @@ def corrected(mode: FakeTensorMode) -> Iterator[None]:
 
 
 def predict_again(
-    module: GraphModule, real: dict[tuple[Node, int], Sequence[int]]
+    module: GraphModule, real: dict[tuple[Node, int], tuple[int, ...]]
 ) -> dict[Node, Any]:
     """Each node's value, given the real order of the dimensions of some results."""
     values = {node: node.meta.get("val") for node in module.graph.nodes}

@@ -115,17 +115,14 @@ def _writes_in_place(node: Node) -> bool:
 def misleads_autograd(module: GraphModule) -> bool:
     """Whether it writes where AOTAutograd's functional graph would part from eager.
 
-    That is to a tensor that repeats its elements, to an inference tensor, or to inputs that share
-    a storage.
+    That is to a tensor that repeats its elements, or to inputs that share a storage.
     """
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
     storages = [each.untyped_storage()._cdata for each in inputs if each is not None]
     for node in filter(_writes_in_place, module.graph.nodes):
         written = _strided_example(node.args[0]) if node.args else None
         if written is not None and (
-            may_overlap_itself(written)
-            or (written.is_inference() and not torch.is_inference_mode_enabled())
-            or storages.count(written.untyped_storage()._cdata) > 1
+            may_overlap_itself(written) or storages.count(written.untyped_storage()._cdata) > 1
         ):
             return True
     return False

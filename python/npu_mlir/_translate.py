@@ -147,8 +147,6 @@ class Translator:
 
     def write(self, node: Node, value: Value) -> None:
         tensor = node.meta["val"]
-        if tensor.is_inference() and not torch.is_inference_mode_enabled():
-            raise Unsupported("it writes to an inference tensor")
         if _layouts.may_overlap_itself(tensor):
             raise Unsupported("it writes to elements that may share memory")
         self.body.store(value, self.places[node])
@@ -198,7 +196,7 @@ class Translator:
             self.sizes.setdefault(example.node.expr, value)
 
     def add_input(self, node: Node) -> None:
-        example = node.meta.get("val")
+        example: Any = node.meta.get("val")
         value = self.places[node] = self._declare(f"%arg{len(self.parameters)}", example)
         mark = "" if value.shape is None else self.mark(example)
         self.parameters.append(f"{value.name}: {value.type}{mark}")
@@ -281,11 +279,8 @@ class Translator:
             self.places[node] = self.places[written]
         else:
             buffers = [*map(self.add_buffer, values, parts)]
-            if any(
-                user.users and buffers[user.args[1]] is None
-                for user in node.users
-                if None in buffers
-            ):
+            missing = [i for i, each in enumerate(buffers) if each is None]
+            if missing and any(user.users and user.args[1] in missing for user in node.users):
                 raise Unsupported("kernels do not give one of its results")
             self.places[node] = buffers if isinstance(example, list | tuple) else buffers[0]
         self.compiled.append(node)
@@ -334,7 +329,9 @@ class Translator:
         )
         returns_operand = writes_first_argument(node)
         examples = (
-            [*example] if is_sequence else [example] * bool(node.users and not returns_operand)
+            _as_list(example)
+            if is_sequence
+            else [example] * bool(node.users and not returns_operand)
         )
         self._add_callee(node, _calls.callee_of(node, is_sequence))
         effects = _calls.effects_of(node, examples)

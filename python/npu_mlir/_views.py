@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from npu_mlir._calls import bind
+from npu_mlir._calls import bind, nodes_in
 from npu_mlir._layouts import is_same_size
 from npu_mlir._mlir import static_size
 
@@ -111,7 +111,7 @@ def rules_of(node: Node) -> list[Rule] | None:
     name, arguments = node.target._schema.name.removeprefix("aten::"), bind(node)
     base = arguments["self"].meta["val"]
     names_dims = [arguments.get(key) for key in ("dim", "dims", "dim0", "dim1")]
-    if "dtype" in arguments or torch.fx.node.map_arg(names_dims, lambda _: ...) != names_dims:
+    if "dtype" in arguments or nodes_in(names_dims):
         return None
     # Only autograd can tell a detached tensor from a view, and it is not asked inside a graph.
     if name == "detach" and _reaches_output(node):

@@ -28,9 +28,20 @@ func.func @f(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {
   %y = scf.execute_region -> tensor<2xf32> { scf.yield %x : tensor<2xf32> }
   return %x, %y : tensor<2xf32>, tensor<2xf32>
 }"""
+CALLS = """
+func.func @f(%a: memref<4xi32>, %n: i64) -> (memref<2x2xi32>, memref<2x2xi32>)
+    attributes {npu.eager} {
+  %v = npu.view "reshape" %a[2, 2] : memref<4xi32> to memref<2x2xi32>
+  %r, %k = npu.call "f"(%v, %n) {aliases = array<i64: -1, -1>, orders = [array<i64: 0, 1>, unit]}
+      : (memref<2x2xi32>, i64) -> (memref<2x2xi32>, i64)
+  %x = npu.read %r : memref<2x2xi32> to tensor<2x2xi32>
+  %y = npu.mul %x, %k : (tensor<2x2xi32>, i64) -> tensor<2x2xi32>
+  %b = npu.buffer %y order [0, 1] : tensor<2x2xi32> to memref<2x2xi32>
+  return %b, %v : memref<2x2xi32>, memref<2x2xi32>
+}"""
 MANY = f"func.func @f({', '.join(f'%a{i}: {V}' for i in range(40))}) -> {V} {{ return %a0 : {V} }}"
 
-PROGRAMS = {source: _C.Program(source, None, None, "cpu") for source in (DIVIDE, LOOP, MANY)}
+PROGRAMS = {source: _C.Program(source, None, None, "cpu") for source in (DIVIDE, LOOP, CALLS, MANY)}
 M, A, PAIR = numpy.zeros(4, "i"), numpy.ones(4, "i"), numpy.ones(2, "f")
 LARGE = numpy.zeros((2, 1 << 15), "i")
 TENSOR, SPARSE = torch.ones(4, dtype=torch.int32), torch.ones(4).to_sparse()
@@ -59,11 +70,31 @@ def interrupt_once():
     return lambda *request: next(allocators, _allocate_array)(*request)
 
 
-def run(*arguments, source=DIVIDE, allocate=_allocate_array, write=ignore, fallback=None, on=()):
+def run(*arguments, source=DIVIDE, allocate=_allocate_array, on=(), empties=False, **hooks):
     device = [_C.Device(*on, None, 0)] if on else []
-    call = _C.Call(PROGRAMS[source], TYPE_NAMES, allocate, allocate, write, fallback, *device)
-    return call.run(*arguments)
+    host = host_with(**hooks) if hooks else None
+    call = _C.Call(PROGRAMS[source], TYPE_NAMES, allocate, allocate, host, *device)
+    return call.run_emptying([*arguments]) if empties else call.run(*arguments)
 
+
+def host_with(callee=None, write=ignore, view=None, replace=refuse, fallback=refuse):
+    view = view or (lambda owner, sizes, *_: owner.reshape(sizes))
+    callees = ((callee, (_C.OPERAND,) * 2, {}, True),)
+    outputs, relayout = (_C.OPERAND, None, _C.OPERAND), lambda outputs, _: outputs
+    return _C.Host(
+        callees, outputs, (), view, view, write, refuse, ignore, None, replace, relayout, fallback
+    )
+
+
+def with_callee(*answer, **hooks):
+    return run(A, 2, source=CALLS, callee=lambda *_: [each() for each in answer], **hooks)
+
+
+def start_over(*_):
+    raise _C.StartOver
+
+
+square, seven = (lambda: numpy.ones((2, 2), "i")), (lambda: 7)
 
 PATHS = {
     "compile": (None, lambda: _C.Program(SCALE, "name", None, None).signature()),
@@ -74,7 +105,8 @@ PATHS = {
     "target": (None, lambda: _C.read_target("cuda")),
     "bad target": (CompileError, lambda: _C.read_target(__file__)),
     "tables": (None, lambda: (_C.graph_ops(), _C.statistics())),
-    "bad call": (TypeError, lambda: _C.Call(PROGRAMS[LOOP], TYPE_NAMES, A, A, A, A, A)),
+    "bad call": (TypeError, lambda: _C.Call(PROGRAMS[LOOP], TYPE_NAMES, A, A, A)),
+    "bad host": (TypeError, lambda: _C.Host(A)),
     "bad device": (TypeError, lambda: _C.Device(A, A, A, A)),
     "arrays": (None, lambda: run(M, A, 2)),
     "tensors": (None, lambda: run(M, TENSOR, 2)),
@@ -93,9 +125,22 @@ PATHS = {
     "wrong size": (RuntimeError, lambda: run(M[:3], A, 2)),
     "division by zero": (RuntimeError, lambda: run(*LARGE, 0)),
     "overlap": (ValueError, lambda: run(M, M, 2)),
-    "fallback": (None, lambda: run(M, M, 2, fallback=tuple)),
+    "fallback": (None, lambda: run(M, M, 2, fallback=ignore)),
+    "call": (None, lambda: with_callee(square, seven)),
+    "call that empties its list": (None, lambda: with_callee(square, seven, empties=True)),
+    "fallback that keeps its list": (None, lambda: run(M, M, 2, fallback=ignore, empties=True)),
+    "call with no host": (ValueError, lambda: run(A, 2, source=CALLS)),
+    "failed call": (LookupError, lambda: with_callee(refuse, empties=True)),
+    "too few results": (IndexError, lambda: with_callee(square)),
+    "failed view": (LookupError, lambda: with_callee(square, seven, view=refuse)),
+    "other layout": (None, lambda: with_callee(lambda: square().T, seven)),
+    "other type": (None, lambda: with_callee(seven, seven, replace=lambda *_: square())),
+    "other number": (RuntimeError, lambda: with_callee(square, square, replace=ignore)),
+    "start over": (None, lambda: with_callee(seven, seven, replace=start_over, fallback=ignore)),
+    "pool": (None, lambda: (_C.allocate(64), torch.from_dlpack(_C.allocate(64)))),
+    "no room in the pool": (RuntimeError, lambda: _C.allocate(1 << 62)),
     "failed fallback": (LookupError, lambda: run(M, ZERO, 2, fallback=refuse)),
-    "failed write hook": (LookupError, lambda: run(M, A, 2, write=refuse)),
+    "failed write hook": (LookupError, lambda: run(TENSOR, A, 2, write=refuse)),
     "failed allocation": (LookupError, lambda: run(*LARGE, 2, allocate=once(refuse))),
     "bad allocation": (TypeError, lambda: run(M, A, 2, allocate=once(lambda *_: NUMBER))),
     "failed stock result": (LookupError, lambda: run(PAIR, source=LOOP, allocate=once(refuse))),
@@ -105,7 +150,17 @@ PATHS = {
     "failed copy": (LookupError, lambda: run(M, A, 2, on=(ignore, refuse))),
 }
 SHARED = [M, A, PAIR, LARGE, TENSOR, SPARSE, ZERO, NUMBER, TYPE_NAMES, *PROGRAMS.values()]
-SHARED += [refuse, ignore, _allocate_array, _C.Program, _C.Call, _C.Device, CompileError]
+SHARED += [
+    refuse,
+    ignore,
+    _allocate_array,
+    _C.Program,
+    _C.Call,
+    _C.Device,
+    _C.Host,
+    _C.OPERAND,
+    CompileError,
+]
 
 
 class MallInfo(ctypes.Structure):
@@ -144,7 +199,7 @@ def test_a_cycle_through_a_call_and_its_device_is_collected():
 
     hook = Hook()
     device = _C.Device(hook, hook, None, 0)
-    hook.call = _C.Call(PROGRAMS[LOOP], TYPE_NAMES, hook, hook, None, None, device)
+    hook.call = _C.Call(PROGRAMS[LOOP], TYPE_NAMES, hook, hook, host_with(hook), device)
     alive = weakref.ref(hook)
     del hook, device
     gc.collect()

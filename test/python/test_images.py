@@ -1,16 +1,14 @@
-"""Convolutions that move to channels-last, and max pools that are taken apart."""
+"""Convolutions that move to channels-last, and max pools."""
 
 import math
 
 import pytest
 import torch
 from harness import assert_same, check, compiled
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
-from npu_mlir import _channels_last
+from npu_mlir import _C
 
-POOL = torch.ops.aten.max_pool2d_with_indices.default
 LAST = torch.channels_last
 
 
@@ -68,47 +66,40 @@ def written_by_pytorch(x, stem, *_):
     ],
 )
 def test_no_value_or_stride_changes(fn):
-    check(fn, lambda: [(numbers(2, 3, 40, 36), *weights())])
+    # Small whole numbers, whose sums are exact in any order.
+    check(fn, lambda: [[each.round() for each in (numbers(2, 3, 40, 36), *weights())]])
 
 
-@pytest.mark.parametrize("sums_alike", [False, True])
-def test_the_trial_decides(monkeypatch, sums_alike):
-    monkeypatch.setattr(_channels_last, "_sums_alike", lambda *_: sums_alike)
-    fn = lambda x, stem: functional.conv2d(x, stem).relu() + 1
-    graph = make_fx(fn, tracing_mode="fake")(numbers(2, 3, 40, 36), weights()[0]).graph
-    _channels_last.move_convolutions(graph)
-    (node,) = graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default)
-    assert node.args[0].meta["val"].is_contiguous(memory_format=LAST) == sums_alike
-
-
-def test_the_trial_leaves_the_random_state_alone():
-    args = numbers(2, 3, 40, 36), *weights()
-    state = torch.get_rng_state()
-    compiled(network)[0](*args)
-    assert torch.equal(state, torch.get_rng_state())
+def test_a_convolution_gives_what_eager_gives_in_one_of_the_layouts():
+    x, (stem, *_) = numbers(2, 3, 40, 36), weights()
+    stem[0, 0, 0, 0] = math.inf
+    fn = lambda x, stem: functional.conv2d(x, stem, padding=1).relu() + 1
+    function, tally = compiled(fn)
+    got = function(x, stem)
+    assert "order [0, 2, 3, 1]" in _C.translate(tally.sources[0], _C.EMIT_VALUES)[0]
+    assert got.is_contiguous()
+    assert_same(got, fn(x.contiguous(memory_format=LAST), stem), same_strides=False)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, LAST], ids=str)
 @pytest.mark.parametrize(
-    ("options", "is_taken_apart"),
+    "options",
     [
-        ({"kernel_size": 2}, True),
-        ({"kernel_size": 3, "stride": 2, "padding": 1}, True),
-        ({"kernel_size": 3, "stride": 1, "padding": 1}, True),
-        ({"kernel_size": (3, 2), "stride": (2, 3), "ceil_mode": True}, True),
-        ({"kernel_size": (1, 3), "stride": 2, "dilation": 2, "padding": (0, 1)}, True),
-        ({"kernel_size": 5, "stride": 1, "padding": 2}, False),
-        ({"kernel_size": 2, "return_indices": True}, False),
+        {"kernel_size": 2},
+        {"kernel_size": 3, "stride": 2, "padding": 1},
+        {"kernel_size": 3, "stride": 1, "padding": 1},
+        {"kernel_size": (3, 2), "stride": (2, 3), "ceil_mode": True},
+        {"kernel_size": (1, 3), "stride": 2, "dilation": 2, "padding": (0, 1)},
+        {"kernel_size": 5, "stride": 1, "padding": 2},
+        {"kernel_size": 2, "return_indices": True},
     ],
     ids=str,
 )
-def test_max_pools(options, is_taken_apart, layout):
+def test_max_pools(options, layout):
     values = torch.tensor([0.0, -0.0, -0.0, -1, -1, -2, -math.inf, -math.inf] * 4 + [math.nan, 1])
     x = values[(numbers(2, 20, 18, 37) * 1000).long() % len(values)].to(memory_format=layout)
     fn = lambda x: functional.max_pool2d(x * 2, **options)
-    function, tally = compiled(fn)
-    assert_same(function(x), fn(x))
-    assert (POOL not in tally.left) == is_taken_apart
+    assert_same(compiled(fn)[0](x), fn(x))
 
 
 def test_gradients_pass_through():

@@ -1,5 +1,6 @@
 """Ctrl-C stops the work, and leaves arguments, modes and caches fit for the next call."""
 
+import _thread
 import itertools
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from harness import assert_same, compiled, ramp, without_dynamo
 from processes import TOOLS
 
 import npu_mlir
-from npu_mlir import _devices, _pool
+from npu_mlir import _devices
 
 PACKAGE = (str(Path(npu_mlir.__file__).parent), "<npu_mlir>")
 
@@ -69,24 +70,34 @@ def test_during_compilation(needs_gradients):
     assert power > 4
 
 
-def test_at_each_moment_of_a_call_that_writes(monkeypatch):
-    monkeypatch.setattr(_pool, "SMALLEST", 1)
-    function, _ = compiled(update)
+def test_at_each_moment_of_a_call_that_writes():
+    function, _ = compiled(lambda a, b: (update(a, b)[0].flip(0), b * 3))
     for moment in itertools.count():
-        a, b = torch.zeros(1 << 16), torch.zeros(7)
+        a, b = torch.zeros(1 << 23), torch.zeros(7)  # Python allocates a temporary this large.
         with torch.autocast("cpu"):
             kept = function(a, b)[1]
-            monkeypatch.setattr(_pool, "_is_watched", False)  # So that it starts a thread.
-            threads = set(threading.enumerate())
             if not is_interrupted(lambda a=a, b=b: function(a, b), moment):
                 break
             assert torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
-        assert not _pool._is_watched or set(threading.enumerate()) - threads
-        (count,) = torch.cat((a, b)).unique().tolist()
-        assert count in (1, 2) and a._version >= count
-        assert [y.unique().item() for y in function(a, b)] == [2 * count + 2, 3 * count + 3]
+        count = b[0].item()
+        assert count in (1, 2) and a._version >= count and a[0] == a[-1] == count
+        assert [y[-1].item() for y in function(a, b)] == [2 * count + 2, 3 * count + 3]
         assert kept.tolist() == [3] * 7
-    assert moment > 20
+    assert moment > 3
+
+
+def test_a_signal_stops_a_graph_at_its_next_call():
+    library = torch.library.Library("interrupts", "FRAGMENT")
+    library.define("press(Tensor x) -> Tensor")
+    library.impl("press", lambda x: (_thread.interrupt_main(), x + 1)[1], "CPU")
+    library.impl("press", torch.empty_like, "Meta")
+    fn = lambda a, b: (a.add_(1), b.add_(torch.ops.interrupts.press(a).cumsum(0)))
+    a, b = torch.zeros(3), torch.zeros(3)
+    function, _ = without_dynamo(fn, a, b)
+    with pytest.raises(KeyboardInterrupt):
+        function(a, b)
+    library._destroy()
+    assert (a.tolist(), b.tolist()) == ([1] * 3, [0] * 3)
 
 
 def test_an_allocation_between_two_writes():

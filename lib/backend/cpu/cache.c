@@ -32,19 +32,7 @@ static void digest(MlirStringRef key, MlirStringRef contents, uint8_t bytes[DIGE
 
 static double megabytes = DEFAULT_MEGABYTES;
 
-static void read_size(void) {
-  Arena arena = {0};
-  const char *setting = setting_read(&arena, "NPU_MLIR_CACHE_MB");
-  if (setting) {
-    char *rest;
-    double number = strtod(setting, &rest);
-    if (!*rest && number >= 0)
-      megabytes = fmin(number, INT32_MAX);
-    else
-      setting_ignore("NPU_MLIR_CACHE_MB", setting, "a number of megabytes, such as 256");
-  }
-  arena_free(&arena);
-}
+static void read_size(void) { megabytes = setting_megabytes("NPU_MLIR_CACHE_MB", megabytes); }
 
 static int64_t folder_limit(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -1,32 +1,39 @@
 // Faulting in a large block costs more than filling it, so a few freed ones are kept for reuse.
+// A thread frees those that have waited for a second, and ends once there are none.
 #include "backend/cpu/memory.h"
 
-#include "support/arena.h"
+#include "backend/cpu/settings.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
   LINE = 64,
   HUGE_PAGE = 1 << 21,
   SMALLEST_KEPT = 1 << 17,
   MOST_KEPT = 16,
-  MOST_KEPT_BYTES = 1 << 29
+  DEFAULT_MEGABYTES = 256,
+  TICK_MICROSECONDS = 500000,
+  TICKS_KEPT = 2,
 };
 
 typedef struct {
   void *start;
   size_t bytes;
   bool may_be_kept;
+  int ticks; // How long it has been kept.
 } Header;
 
 static struct {
   pthread_mutex_t lock;
   Header *kept[MOST_KEPT]; // Oldest first.
   int count;
-  size_t kept_bytes;
+  size_t kept_bytes, limit;
+  bool is_watched;
   atomic_llong allocations, live_bytes, peak_bytes;
 } pool = {PTHREAD_MUTEX_INITIALIZER};
 
@@ -42,6 +49,50 @@ static Header *take_kept(int at) {
   for (pool.count--; at < pool.count; at++)
     pool.kept[at] = pool.kept[at + 1];
   return block;
+}
+
+static void *watch(void *unused) {
+  for (bool goes_on = true; goes_on;) {
+    usleep(TICK_MICROSECONDS);
+    pthread_mutex_lock(&pool.lock);
+    for (int i = pool.count; i-- > 0;)
+      if (++pool.kept[i]->ticks >= TICKS_KEPT)
+        free(take_kept(i)->start); // NOLINT(clang-analyzer-unix.Malloc): each turn takes another.
+    goes_on = pool.is_watched = pool.count > 0;
+    pthread_mutex_unlock(&pool.lock);
+  }
+  return unused;
+}
+
+static bool start_watching(void) {
+  sigset_t all, usual; // The program's signals are not for this thread.
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &usual);
+  pthread_t thread;
+  bool ok = pthread_create(&thread, NULL, watch, NULL) == 0 && pthread_detach(thread) == 0;
+  pthread_sigmask(SIG_SETMASK, &usual, NULL);
+  return ok;
+}
+
+static void lock(void) { pthread_mutex_lock(&pool.lock); }
+static void unlock(void) { pthread_mutex_unlock(&pool.lock); }
+
+// A forked child has no such thread.
+static void start_afresh(void) {
+  while (pool.count)
+    free(take_kept(0)->start); // NOLINT(clang-analyzer-unix.Malloc): each turn takes another.
+  pool.is_watched = false;
+  unlock();
+}
+
+static void set_up(void) {
+  pool.limit = (size_t)(setting_megabytes("NPU_MLIR_POOL_MB", DEFAULT_MEGABYTES) * (1 << 20));
+  pthread_atfork(lock, unlock, start_afresh);
+}
+
+static bool fits_pool(size_t bytes) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  return bytes >= SMALLEST_KEPT && pthread_once(&once, set_up) == 0 && bytes <= pool.limit;
 }
 
 // A miss empties the pool as far as the request is large, so that the pool never raises the peak.
@@ -75,7 +126,7 @@ static void count_bytes(long long change) {
 
 static void *allocate(size_t bytes, bool is_plain) {
   bytes += !bytes;
-  bool may_be_kept = !is_plain && bytes >= SMALLEST_KEPT && bytes <= MOST_KEPT_BYTES;
+  bool may_be_kept = !is_plain && fits_pool(bytes);
   Header *block = may_be_kept ? reuse(bytes) : NULL;
   if (!block) {
     size_t alignment = !is_plain && bytes >= 2 * (size_t)HUGE_PAGE ? HUGE_PAGE : LINE;
@@ -104,10 +155,13 @@ void npuRelease(void *owner) {
     free(block->start);
     return;
   }
-  while (pool.count == MOST_KEPT || pool.kept_bytes + block->bytes > MOST_KEPT_BYTES)
+  while (pool.count == MOST_KEPT || pool.kept_bytes + block->bytes > pool.limit)
     free(take_kept(0)->start); // NOLINT(clang-analyzer-unix.Malloc): each turn takes another.
   pool.kept[pool.count++] = block;
   pool.kept_bytes += block->bytes;
+  block->ticks = 0;
+  if (!pool.is_watched && !(pool.is_watched = start_watching()))
+    free(take_kept(0)->start);
   pthread_mutex_unlock(&pool.lock);
 }
 
