@@ -118,10 +118,10 @@ void session_close(Session *session, char **messages) {
 
 bool session_lower(Session *session, const char *target) {
   MlirOperation root = session->root;
-  return run_forward_memory(root) && run_promote_types(root, target ? target : "") && run_legalize_scalars(root, "") &&
-         run_fuse_pointwise(root, "") && run_concretize_allocs(root, "") &&
-         run_lower_to_kernels(root, "") && run_verify_target(root, "", false) &&
-         mlirOperationVerify(root);
+  return run_forward_memory(root) && run_promote_types(root, target ? target : "") &&
+         run_legalize_scalars(root, "") && run_fuse_pointwise(root, "") &&
+         run_concretize_allocs(root, "") && run_lower_to_kernels(root, "") &&
+         run_verify_target(root, "", false) && mlirOperationVerify(root);
 }
 
 MlirOperation session_entry(Session *session, const char *name) {
