@@ -193,7 +193,7 @@ static void add_result(Planner *planner, MlirOperation op, int position) {
   MlirAttribute order =
       signature_attribute(mlirOperationGetParentOperation(op), "res_attrs", position, "npu.order");
   PlanResult planned = {.buffer = NO_SLOT,
-                        .layout = *layout_of(planner, (int)max64(rank_of(value), 0), order),
+                        .layout = *runs_in_order(planner, (int)max64(rank_of(value), 0), order),
                         .on_host = is_on_host(&planner->placement, value),
                         .is_object = !is_tensor(value) && binding->object != NO_SLOT};
   planned.slot = planned.is_object ? binding->object : slot_of(planner, value);

@@ -23,11 +23,12 @@ int object_of(Planner *planner, MlirValue value, bool is_tracked) {
 static void add_call_result(Planner *planner, MlirOperation op, int position, CallResult *planned) {
   MlirValue value = result(op, position);
   MlirAttribute order = call_order(op, position);
-  *planned = (CallResult){.object = new_slot(planner),
-                          .slot = NO_SLOT,
-                          .shape = shape_of_slot(planner, value),
-                          .layout = order.ptr ? layout_of(planner, rank_of(value), order) : NULL,
-                          .is_number = is_number(value)};
+  *planned =
+      (CallResult){.object = new_slot(planner),
+                   .slot = NO_SLOT,
+                   .shape = shape_of_slot(planner, value),
+                   .layout = order.ptr ? runs_in_order(planner, rank_of(value), order) : NULL,
+                   .is_number = is_number(value)};
   // A kernel's number has no owner, so it cannot share a slot with its object.
   Binding binding = binding_at(planned->is_number ? new_slot(planner) : planned->object);
   binding.object = planned->object;
@@ -89,7 +90,7 @@ bool add_buffer(Planner *planner, MlirOperation op) {
   Instruction instruction = instruction_on(planner, DO_LEND, 0, 1);
   const Binding *source = binding_of(planner, tensor);
   Lend *lend = &instruction.lend;
-  *lend = (Lend){layout_of(planner, rank_of(tensor), attribute(op, "order")), NO_SLOT};
+  *lend = (Lend){runs_in_order(planner, rank_of(tensor), attribute(op, "order")), NO_SLOT};
   bool is_claimed = claim_buffer(planner, source, lend->layout, access != BUFFER_READ);
   lend->must_copy =
       is_mutable(&planner->placement, tensor) || (access != BUFFER_READ && !is_claimed);

@@ -91,7 +91,7 @@ NpuTensor *shape_of_slot(Planner *planner, MlirValue value) {
   return tensor;
 }
 
-Runs *layout_of(Planner *planner, int rank, MlirAttribute order) {
+Runs *runs_in_order(Planner *planner, int rank, MlirAttribute order) {
   Runs *layout = NEW(planner->arena, Runs, 1);
   layout->rank = rank;
   for (int dim = 0; dim < rank; dim++) {

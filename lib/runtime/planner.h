@@ -80,7 +80,7 @@ Binding *add_view(Planner *planner, Instruction instruction, bool may_copy);
 
 NpuTensor *shape_of_slot(Planner *planner, MlirValue value);
 // `order` may be null.
-Runs *layout_of(Planner *planner, int rank, MlirAttribute order);
+Runs *runs_in_order(Planner *planner, int rank, MlirAttribute order);
 // Has the value's buffer allocated in this layout. Fails unless it is all of a buffer that has
 // none.
 bool claim_buffer(Planner *planner, const Binding *binding, const Runs *layout, bool is_kept);
