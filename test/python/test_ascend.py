@@ -261,3 +261,61 @@ def test_representable_powers_are_exact(tmp_path):
     representable = exact.astype("f4") == exact
     assert representable.sum() > 1000
     np.testing.assert_array_equal(got[representable], exact[representable])
+
+
+def reduction(op, shape, dtype, axes, result, dynamic=False):
+    kept = shape if "softmax" in op else [n for i, n in enumerate(shape) if i not in axes]
+    x, y = (
+        f"tensor<{''.join('?x' if dynamic else f'{n}x' for n in sizes)}{element}>"
+        for sizes, element in ((shape, dtype), (kept, result))
+    )
+    program = f"""func.func @f(%x: {x}) -> {y} {{
+      %y = npu.{op} %x {{axes = array<i64: {", ".join(map(str, axes))}>}} : ({x}) -> {y}
+      return %y : {y}
+    }}"""
+    return program, kept
+
+
+REDUCTIONS = {
+    "short rows": ("softmax", [300, 24], "f32", [1], "f32"),
+    "rows": ("log_softmax", [37, 2000], "f16", [1], "f16"),
+    "long rows": ("softmax", [3, 20001], "f32", [1], "f32"),
+    "dynamic rows": ("mean", [37, 777], "f32", [1], "f32", True),
+    "columns": ("softmax", [1001, 300], "f32", [0], "f32"),
+    "dynamic columns": ("amax", [1001, 300], "f16", [0], "f16", True),
+    "around an axis": ("sum", [5, 6, 70], "f32", [0, 2], "f32"),
+    "everything": ("sum", [300, 301], "i8", [0, 1], "i64"),
+    "positions": ("argmax", [37, 2000], "f32", [1], "i64"),
+    "bools": ("any", [400, 3], "i1", [1], "i1"),
+    "a value for each row": ("logsumexp", [37, 100], "f32", [1], "f32"),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_reductions_are_accepted(target):
+    programs = [reduction(*case)[0] for case in REDUCTIONS.values()]
+    program = "".join(text.replace("@f", f"@f{n}") for n, text in enumerate(programs))
+    assert refusals(export(program, target)) == {}
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_reductions_give_our_values(name, tmp_path):
+    (_, shape, dtype, _, result, *_), (program, kept) = (
+        REDUCTIONS[name],
+        reduction(*REDUCTIONS[name]),
+    )
+    random = np.random.default_rng(0)
+    x = random_bits(random, shape, dtype)
+    if dtype in FLOATS:
+        values = random.normal(2, 1, shape)
+        values.flat[5] = math.nan
+        x = ascend_cpu.to_bits(values, dtype)
+    (kernel,) = export(program, "ascend910b4")
+    y = np.zeros(kept, ascend_cpu.STORAGE[result])
+    got = ascend_cpu.launch(ascend_cpu.build([kernel], tmp_path), kernel.manifest, [x, y])[1]
+    np.save(tmp_path / "x.npy", x.view({"f32": "f4", "f16": "f2", "i8": "i1", "i1": "?"}[dtype]))
+    printed = run([tool("npu-run"), "-", "--target=cpu", "--input", tmp_path / "x.npy"], program)
+    wanted = ascend_cpu.parse_literal(printed, result)
+    if result in FLOATS:
+        got, wanted = (ascend_cpu.to_real(bits, result) for bits in (got, wanted))
+    np.testing.assert_allclose(got.reshape(-1), wanted, rtol=2**-10 if result == "f16" else 4e-6)

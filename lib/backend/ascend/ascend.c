@@ -9,8 +9,6 @@ bool emit_ascend(const DeviceModule *module, Text *text) {
                 "ascend910b1, ascend910b4 or ascend-a5",
                 module->target.name);
   FOR_EACH (kernel, module->kernels) {
-    if (kernel->loop->reduced)
-      return fail(kernel->loop->location, "the Ascend exporter does not take kernels that reduce");
     AscendPlan plan = ascend_plan(module, kernel);
     text_print(text, "%s// bishengir-compile",
                kernel == module->kernels.items ? "" : "\n// -----\n\n");

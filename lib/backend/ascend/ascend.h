@@ -21,11 +21,11 @@ typedef struct {
 } Parameter;
 
 typedef struct {
+  const Target *target;
   const DeviceKernel *kernel;
-  const Loop *loop; // In the ops that ascend_ops.c prints.
+  const Loop *loop; // In the ops that ops.c prints.
   AscendForm form;
   bool is_a5;
-  int64_t tile; // For ASCEND_TILED.
   VEC(Parameter) parameters;
   VEC(const char *) flags;
 } AscendPlan;

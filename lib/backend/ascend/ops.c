@@ -23,6 +23,8 @@ static const char *const SPELLINGS[NO_OPCODE] = {
     [OP_DIVSI] = BINARY(linalg, div),
     [OP_MAXSI] = BINARY(linalg, max_signed),
     [OP_MINSI] = BINARY(linalg, min_signed),
+    [OP_MAXIMUMF] = BINARY(linalg, max_signed), // Only for reductions, on values that are not NaN.
+    [OP_MINIMUMF] = BINARY(linalg, min_signed),
     [OP_ANDI] = BINARY(hfusion, vand),
     [OP_ORI] = BINARY(hfusion, vor),
     [OP_XORI] = BINARY(hfusion, vxor),
@@ -125,7 +127,7 @@ static Printed print_unary(Printer *printer, const char *op, NpuType type, Print
   return print_op(printer, op, type, a.axes, &a, 1);
 }
 
-static Printed print_constant(Printer *printer, NpuType type, Bits bits) {
+Printed print_constant(Printer *printer, NpuType type, Bits bits) {
   Text text = text_new(printer->text->arena);
   if (!is_float(type))
     text_print(&text, "%" PRId64, type == NPU_BOOL ? (int64_t)bits : bits_to_signed(type, bits));
@@ -189,7 +191,15 @@ static Printed print_conversion(Printer *printer, Printed value, NpuType type) {
 }
 
 Printed print_as(Printer *printer, Printed value, NpuType type, unsigned axes) {
+  if (value.type == NPU_BOOL && !value.is_scalar && value.axes != axes) {
+    Printed ones = print_broadcast(printer, print_from_bool(printer, value, NPU_F32), axes);
+    value = print_with_number(printer, COMPARE(vgt), NPU_BOOL, ones, 0);
+  }
   return print_conversion(printer, print_broadcast(printer, value, axes), type);
+}
+
+Printed print_combined(Printer *printer, Opcode combiner, Printed a, Printed b) {
+  return print_op(printer, SPELLINGS[combiner], a.type, a.axes, (Printed[]){a, b}, 2);
 }
 
 Printed print_counter(Printer *printer, NpuType type, int axis, const char *start) {
@@ -206,7 +216,9 @@ static unsigned node_axes(const Printer *printer, const Node *node) {
   unsigned axes = 0;
   FOR_OPERANDS (i, node)
     axes |= printer->values[node->operands[i]].axes;
-  return !axes || node->type == NPU_BOOL ? all_axes(printer) : axes;
+  if (node->type == NPU_BOOL && !printer->plan->loop->reduced)
+    return all_axes(printer);
+  return axes ? axes : printer->least_axes;
 }
 
 static bool is_complement(const Body *body, const Node *node) {
@@ -241,13 +253,14 @@ static void hide_splat(Printer *printer, const Node *node) {
   }
   if (source == NO_NODE)
     return;
-  Printed scalar = printer->values[source], splat = print_broadcast(printer, scalar, 1);
+  Printed scalar = printer->values[source],
+          splat = print_broadcast(printer, scalar, printer->least_axes);
   splat.name = print_value(printer, "tensor.insert %s into %s[%%c0] : %s", scalar.name, splat.name,
                            printed_type(printer, splat));
   printer->values[source] = splat;
 }
 
-static Printed print_node(Printer *printer, const Node *node) {
+static Printed node_value(Printer *printer, const Node *node) {
   const Body *body = &printer->plan->loop->body;
   NpuType type = register_type(node->type);
   if (node->op == OP_CONSTANT)
@@ -273,11 +286,6 @@ static Printed print_node(Printer *printer, const Node *node) {
             : print_conversion(printer, operands[0], type);
 }
 
-void print_body(Printer *printer) {
-  const Loop *loop = printer->plan->loop;
-  const bool *needed = needed_nodes(loop->body.arena, loop);
-  printer->values = NEW(loop->body.arena, Printed, loop->body.nodes.count);
-  for (int n = 0; n < loop->body.nodes.count; n++)
-    if (needed[n])
-      printer->values[n] = print_node(printer, node_at(&loop->body, n));
+void print_node_value(Printer *printer, int node) {
+  printer->values[node] = node_value(printer, node_at(&printer->plan->loop->body, node));
 }

@@ -19,7 +19,8 @@ typedef struct Printer {
   int depth, next_number;
   int rank;
   int64_t sizes[NPU_MAX_RANK]; // The value of a dynamic one is named %size<axis>.
-  // Prints an input, a counter or a gather.
+  unsigned least_axes;         // Those of an op on scalars alone.
+  // Prints an input, a counter, a gather or a count of steps.
   Printed (*print_leaf)(struct Printer *printer, const Node *node);
   Printed *values; // By node.
   Map empties;
@@ -38,7 +39,10 @@ Printed print_empty(Printer *printer, NpuType type, unsigned axes);
 Printed print_as(Printer *printer, Printed value, NpuType type, unsigned axes);
 // Counts along one axis from the index `start`, in steps of %c1.
 Printed print_counter(Printer *printer, NpuType type, int axis, const char *start);
-// Fills `values`.
-void print_body(Printer *printer);
+Printed print_constant(Printer *printer, NpuType type, Bits bits);
+// Lane by lane, as a reduction combines.
+Printed print_combined(Printer *printer, Opcode combiner, Printed a, Printed b);
+// Fills the node's entry in `values`.
+void print_node_value(Printer *printer, int node);
 
 #endif

@@ -1,6 +1,6 @@
 // Chooses a kernel's form, its exported parameters and the compiler's flags.
 #include "backend/ascend/ascend.h"
-#include "kernel/fit.h"
+#include "kernel/stages.h"
 
 #include <inttypes.h>
 
@@ -91,6 +91,8 @@ static bool is_schedulable_input(const Loop *loop, const Access *input) {
 
 // The vendor's scheduler fails, or never ends, on some functions with several results.
 static bool suits_scheduler(const Target *target, const Loop *loop) {
+  if (loop->reduced) // It would choose the order of a sum.
+    return false;
   FOR_EACH (input, loop->inputs)
     if (!is_schedulable_input(loop, input))
       return false;
@@ -159,9 +161,12 @@ static void plan_buffers(AscendPlan *plan) {
                                format(arena, "%%arg%d", argument_number(access)),
                                is_scalar ? element : format(arena, "memref<?x%s>", element)});
   }
-  for (int i = 0; i < loop->rank; i++)
-    if (loop->sizes[i].constant == DYNAMIC)
-      add_size(plan, loop->sizes[i].value, loop->sizes[i].dim, format(arena, "%%size%d", i));
+  for (int axis = 0; axis < loop->rank; axis++) {
+    Extent extent = loop_extent(loop, axis);
+    if (loop->sizes[axis].constant == DYNAMIC)
+      add_size(plan, loop_operand(loop, extent.operand)->value, extent.dim,
+               format(arena, "%%size%d", axis));
+  }
   for (int i = 0; i < count; i++) {
     const Access *access = loop_operand(loop, i);
     for (int dim = 0; dim < rank_of(access->value); dim++)
@@ -169,16 +174,6 @@ static void plan_buffers(AscendPlan *plan) {
         add_size(plan, access->value, dim,
                  format(arena, "%%arg%d_size%d", argument_number(access), dim));
   }
-}
-
-// The expanded body has more live values than the kernel was tiled for, and the vendor's own
-// expansions add buffers that we cannot count.
-static int64_t fitting_tile(const Target *target, const AscendPlan *plan) {
-  enum { HEADROOM = 4 };
-  int64_t tile = plan->kernel->tile;
-  while (tile >= 2 * target->alignment && !tile_fits(target, plan->loop, HEADROOM * tile))
-    tile /= 2;
-  return tile;
 }
 
 static void plan_flags(const DeviceModule *module, AscendPlan *plan) {
@@ -200,12 +195,11 @@ static void plan_flags(const DeviceModule *module, AscendPlan *plan) {
 }
 
 AscendPlan ascend_plan(const DeviceModule *module, const DeviceKernel *kernel) {
-  AscendPlan plan = {.kernel = kernel, .is_a5 = is_a5(&module->target)};
+  AscendPlan plan = {.target = &module->target, .kernel = kernel, .is_a5 = is_a5(&module->target)};
   plan.loop = ascend_expand(module->arena, kernel->loop, &module->target);
   plan.form = !suits_scheduler(&module->target, plan.loop) ? ASCEND_TILED
               : has_dynamic_axis(plan.loop)                ? ASCEND_DYNAMIC
                                                            : ASCEND_STATIC;
-  plan.tile = fitting_tile(&module->target, &plan);
   (plan.form == ASCEND_TILED ? plan_buffers : plan_tensors)(&plan);
   plan_flags(module, &plan);
   return plan;

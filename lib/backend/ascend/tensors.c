@@ -55,7 +55,12 @@ void print_tensor_function(const AscendPlan *plan, Text *text) {
       ") -> (%s)\n    attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<%s>} {\n",
       types.data, plan->form == ASCEND_STATIC ? "DEVICE" : "HOST");
   print_sizes(&printer);
-  print_body(&printer);
+  const bool *needed = needed_nodes(text->arena, plan->loop);
+  printer.least_axes = all_axes(&printer);
+  printer.values = NEW(text->arena, Printed, plan->loop->body.nodes.count);
+  for (int n = 0; n < plan->loop->body.nodes.count; n++)
+    if (needed[n])
+      print_node_value(&printer, n);
   FOR_EACH (output, plan->loop->outputs) {
     Printed result = print_as(&printer, printer.values[output->node], memory_type(output->type),
                               all_axes(&printer));

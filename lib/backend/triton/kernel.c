@@ -12,7 +12,7 @@
 #include "backend/triton/printer.h"
 
 #include "backend/triton/ops.h"
-#include "kernel/stages.h"
+#include "schedule/passes.h"
 
 #include <inttypes.h>
 
@@ -28,21 +28,9 @@ typedef struct {
 typedef struct {
   Printer *printer;
   const Body *body;
-  Staging staging;
-  bool *needed, *is_defined;
-  int reducing_passes;
-  int storing_pass; // For each element; 0 if there is no such output.
-  bool is_whole;    // One tile holds all that is reduced.
+  Passes passes;
+  bool *is_defined;
 } Stager;
-
-static bool is_reduction(const Stager *stager, int n) {
-  const Node *node = node_at(stager->body, n);
-  return stager->needed[n] && node->op == OP_REDUCE && !counts_steps(stager->body, node);
-}
-
-static bool reduces_in(const Stager *stager, int n, int pass) {
-  return is_reduction(stager, n) && stager->staging.after[n] == pass;
-}
 
 static const char *identity_text(const Stager *stager, int n) {
   const Node *node = node_at(stager->body, n);
@@ -115,32 +103,16 @@ static void print_combined_partials(const Stager *stager, int n) {
   line(printer, "v%d = %s", n, folded(stager, n, loaded, lanes));
 }
 
-// Marks what the marked nodes need, as far as the reductions, which earlier passes have left.
-static void mark_within_pass(const Stager *stager, bool *marked) {
-  for (int n = stager->body->nodes.count; n-- > 0;)
-    if (marked[n] && node_at(stager->body, n)->op != OP_REDUCE)
-      FOR_OPERANDS (i, node_at(stager->body, n))
-        marked[node_at(stager->body, n)->operands[i]] = true;
-}
-
 static void print_row_values(const Stager *stager, const bool *marked) {
   for (int n = 0; n < stager->body->nodes.count; n++) {
-    if (!marked[n] || stager->staging.varies[n] || stager->is_defined[n])
+    if (!marked[n] || stager->passes.staging.varies[n] || stager->is_defined[n])
       continue;
-    if (is_reduction(stager, n))
+    if (is_reduction(&stager->passes, n))
       print_combined_partials(stager, n);
     else
       print_node(stager->printer, n, "");
     stager->is_defined[n] = true;
   }
-}
-
-static bool *outputs_marked(const Stager *stager, bool per_row) {
-  const Loop *loop = stager->printer->loop;
-  bool *marked = NEW(stager->printer->arena, bool, stager->body->nodes.count);
-  FOR_EACH (output, loop->outputs)
-    marked[output->node] |= is_per_row(loop, output) == per_row;
-  return marked;
 }
 
 static void print_stores(const Stager *stager, bool per_row) {
@@ -166,7 +138,7 @@ static void begin_steps(Printer *printer) {
 
 // A GPU's cache should keep a row that its block will read again.
 static const char *load_hint(const Stager *stager, int pass) {
-  int passes = (int)max64(stager->reducing_passes, stager->storing_pass);
+  int passes = stager->passes.count;
   if (blocks_loop(stager->printer->target) || stager->printer->schedule.pieces > 1 || passes == 1)
     return "";
   return pass < passes ? ", eviction_policy=\"evict_last\"" : ", eviction_policy=\"evict_first\"";
@@ -187,30 +159,25 @@ static void end_reduction(const Stager *stager, int n) {
 static void print_pass(const Stager *stager, int pass) {
   Printer *printer = stager->printer;
   int count = stager->body->nodes.count;
-  bool stores = pass == stager->storing_pass;
-  bool *marked = stores ? outputs_marked(stager, false) : NEW(printer->arena, bool, count);
-  for (int n = 0; n < count; n++)
-    if (reduces_in(stager, n, pass))
-      marked[node_at(stager->body, n)->operands[0]] = true;
-  mark_within_pass(stager, marked);
+  const bool *marked = nodes_of_pass(printer->arena, &stager->passes, pass);
   print_row_values(stager, marked);
   for (int n = 0; n < count; n++)
-    if (reduces_in(stager, n, pass))
+    if (reduces_in(&stager->passes, n, pass))
       line(printer, "total%d = tl.broadcast_to(%s, %s)", n, identity_text(stager, n),
            shape_text(printer, reduced_tile(printer)));
   begin_steps(printer);
   for (int n = 0; n < count; n++)
-    if (marked[n] && stager->staging.varies[n])
+    if (marked[n] && stager->passes.staging.varies[n])
       print_node(printer, n, load_hint(stager, pass));
   for (int n = 0; n < count; n++)
-    if (reduces_in(stager, n, pass))
+    if (reduces_in(&stager->passes, n, pass))
       line(printer, "total%1$d = %2$s(total%1$d, %3$s)", n,
            triton_combiner((Opcode)node_at(stager->body, n)->detail), contribution(stager, n));
-  if (stores)
+  if (pass == stager->passes.storing)
     print_stores(stager, false);
   printer->depth--;
   for (int n = 0; n < count; n++)
-    if (reduces_in(stager, n, pass))
+    if (reduces_in(&stager->passes, n, pass))
       end_reduction(stager, n);
 }
 
@@ -232,10 +199,10 @@ static void print_row_stores(const Stager *stager) {
 static void print_straight(const Stager *stager) {
   Printer *printer = stager->printer;
   for (int n = 0; n < stager->body->nodes.count; n++)
-    if (is_reduction(stager, n))
+    if (is_reduction(&stager->passes, n))
       line(printer, "v%d = %s", n,
            folded(stager, n, contribution(stager, n), reduced_tile(printer)));
-    else if (stager->needed[n])
+    else if (stager->passes.needed[n])
       print_node(printer, n, "");
   if (printer->loop->reduced) {
     print_stores(stager, false);
@@ -276,7 +243,8 @@ static void print_duty(const Stager *stager, Duty duty) {
     print_pointwise(stager);
     return;
   }
-  if (stager->is_whole) {
+  int64_t steps = tile_count(&printer->schedule, REDUCED);
+  if (steps == 0 || steps == 1) {
     print_position(printer, REDUCED, "0");
     print_straight(stager);
     return;
@@ -285,9 +253,7 @@ static void print_duty(const Stager *stager, Duty duty) {
     print_pass(stager, pass);
   if (!duty.stores_rows)
     return;
-  bool *marked = outputs_marked(stager, true);
-  mark_within_pass(stager, marked);
-  print_row_values(stager, marked);
+  print_row_values(stager, nodes_of_row_outputs(printer->arena, &stager->passes));
   print_row_stores(stager);
 }
 
@@ -350,27 +316,11 @@ static void print_signature(const Printer *printer, const char *name) {
   text_print(text, "%s):\n", has_open_width(printer) ? ", INDEX: tl.constexpr" : "");
 }
 
-static Stager stager_for(Printer *printer) {
-  const Loop *loop = printer->loop;
-  Stager stager = {printer, &loop->body, loop_staging(printer->arena, loop),
-                   needed_nodes(printer->arena, loop),
-                   NEW(printer->arena, bool, loop->body.nodes.count)};
-  for (int n = 0; n < loop->body.nodes.count; n++)
-    if (is_reduction(&stager, n))
-      stager.reducing_passes = (int)max64(stager.reducing_passes, stager.staging.after[n]);
-  // In the last pass, since an output may lie over an input.
-  FOR_EACH (output, loop->outputs)
-    if (!is_per_row(loop, output))
-      stager.storing_pass = (int)max64(max64(stager.storing_pass, stager.reducing_passes),
-                                       stager.staging.after[output->node] + 1);
-  int64_t steps = tile_count(&printer->schedule, REDUCED);
-  stager.is_whole = steps == 0 || steps == 1;
-  return stager;
-}
-
 void print_functions(Printer *printer) {
-  Stager stager = stager_for(printer);
-  int passes = (int)max64(stager.reducing_passes, stager.storing_pass);
+  const Body *body = &printer->loop->body;
+  Stager stager = {printer, body, passes_of(printer->arena, printer->loop),
+                   NEW(printer->arena, bool, body->nodes.count)};
+  int passes = stager.passes.count;
   bool has_row_outputs = false;
   FOR_EACH (output, printer->loop->outputs)
     has_row_outputs |= is_per_row(printer->loop, output);
