@@ -16,7 +16,7 @@ typedef struct {
 
 // The printer's axis for a dimension of the tile. Its columns are the last.
 static inline int printed_axis(const Tiler *tiler, int dim) {
-  return tiler->schedule.rank - 1 - dim;
+  return tiler->schedule.rank == 2 && dim == COLUMNS;
 }
 
 // These fold 0 and 1.

@@ -177,7 +177,7 @@ static const char *lanes_text(const Tiler *tiler, unsigned axes) {
 }
 
 static const char *count_along(const Tiler *tiler, int axis) {
-  return tiler->counts[printed_axis(tiler, axis)];
+  return tiler->counts[axis == printed_axis(tiler, COLUMNS) ? COLUMNS : ROWS];
 }
 
 // Opens the loops that fill a tile one lane at a time. `levels` gets the result of each.
