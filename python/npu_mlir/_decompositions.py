@@ -34,52 +34,6 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
     return None if name.endswith("_") else results
 
 
-def _batch_norm(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
-    momentum: float,
-    eps: float,
-) -> Any:
-    scale = 1 / torch.sqrt(_widened(variance) + eps)
-    scale = scale if weight is None else scale * weight
-    shift = -(mean * scale) if bias is None else bias - mean * scale
-    shape = [-1] + [1] * (x.ndim - 2)
-    nothing = mean.new_empty(0)
-    return (
-        torch.addcmul(shift.view(shape), _widened(x), scale.view(shape)).to(x.dtype),
-        nothing,
-        nothing.new_empty(0),
-    )
-
-
-def _native_batch_norm(
-    x: Tensor,
-    weight: Any,
-    bias: Any,
-    mean: Any,
-    variance: Any,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Any:
-    return (
-        NotImplemented
-        if training
-        else _plain_batch_norm(x, weight, bias, mean, variance, momentum, eps)
-    )
-
-
-def _plain_batch_norm(x: Tensor, *rest: Any) -> Any:
-    """Only where the result's strides are those of `x`, as they are in eager."""
-    is_dense = x.is_contiguous() or (
-        x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
-    )
-    return _batch_norm(x, *rest) if is_dense and x.device.type == "cpu" else NotImplemented
-
-
 def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     small = torch.exp(-_widened(x).abs())
     saved = small.to(x.dtype) if x.device.type == "cpu" else x.new_empty(0)
@@ -126,8 +80,6 @@ def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
-        aten.native_batch_norm.default: _native_batch_norm,
-        aten._native_batch_norm_legit_no_training.default: _plain_batch_norm,
         aten.log_sigmoid_forward.default: _log_sigmoid,
         aten.glu.default: _glu,
         aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),

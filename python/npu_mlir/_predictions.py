@@ -100,6 +100,15 @@ def _batch_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
     return _laid_out(first, order), *saved, *rest[2:]
 
 
+def _mixed_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
+    """On the CPU, a norm of halves with f32 parameters saves its statistics in f32."""
+    image, *parameters = (each for each in args if isinstance(each, torch.Tensor))
+    if image.device.type != "cpu" or not parameters or parameters[0].dtype == image.dtype:
+        return results
+    first, *saved = results
+    return first, *(each.new_empty(each.shape, dtype=parameters[0].dtype) for each in saved)
+
+
 # How many operands each has.
 ITERATED = {
     getattr(aten, name): 2
@@ -141,6 +150,8 @@ ITERATED = {
 }
 CORRECTIONS: dict[Any, Correction] = {
     **dict.fromkeys(ITERATED, _pointwise),
+    aten.native_layer_norm: _mixed_norm,
+    aten.native_group_norm: _mixed_norm,
     aten.native_batch_norm: _batch_norm,
     aten._native_batch_norm_legit: _batch_norm,
     aten._native_batch_norm_legit_functional: _batch_norm,

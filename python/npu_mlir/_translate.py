@@ -14,7 +14,18 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from npu_mlir import _C, _calls, _layouts, _ops, _views
+from npu_mlir import (  # noqa: F401 (translators)
+    _C,
+    _calls,
+    _gathers,
+    _layouts,
+    _losses,
+    _norms,
+    _ops,
+    _pools,
+    _reductions,
+    _views,
+)
 from npu_mlir._calls import Effects, is_number, nodes_in, writes_first_argument
 from npu_mlir._mlir import (
     ELEMENT_TYPES,

@@ -16,7 +16,8 @@ COMPOSITES = {
     *("char", "short", "int", "long", "__radd__", "__rsub__", "__rmul__", "__rdiv__", "__rmod__"),
     *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack", "tril", "triu"),
 }
-CLAIMED = {*GRAPH_OPS, *TRANSLATORS, *RENAMED, *COMPOSITES}
+POINTWISE = [name for name, each in TRANSLATORS.items() if each.__module__ == "npu_mlir._ops"]
+CLAIMED = {*GRAPH_OPS, *POINTWISE, *RENAMED, *COMPOSITES}
 OPS = [
     op
     for op in op_db

@@ -136,6 +136,7 @@ static void end_rows(Generator *generator, Repeat rows, int stream_count, LLVMVa
 }
 
 static void emit_vector(Generator *generator, Accumulators totals) {
+  emit_prefetches(generator);
   emit_nodes(generator, true);
   emit_stores(generator);
   accumulate(generator, totals);

@@ -23,6 +23,7 @@ enum {
   STREAM_UNIFORM = 0,
   STREAM_DENSE = 1,
   MAX_STRIDE = 8,
+  STREAM_PREFETCHED = 14, // A dense input that no node reads: it is only brought into the cache.
   STREAM_ANY_STRIDE = 15, // Each element is read or written by itself.
   STREAM_STRIDE = 15,     // The bits that hold it.
   STREAM_COUNTING = 16,   // A counter that goes up by one along the row.

@@ -20,6 +20,7 @@ enum {
   LEAST_COLUMNS = 256,
   MOST_COLUMNS = 2048,
   LONGEST_KEPT_ROW = 1 << 18,
+  LEAST_PREFETCHED_BYTES = 1 << 20,
 };
 
 // A launch, while it is laid out.
@@ -27,7 +28,7 @@ typedef struct {
   Layout *layout;
   const Nest *nest;
   int64_t *words;
-  bool is_across, bypasses;
+  bool is_across, bypasses, prefetches;
   int64_t
       places[NPU_MAX_RANK]; // Each reduced axis's step in a row that is packed in walking order.
   int64_t element_bytes;    // Of the inputs and the slots.
@@ -205,6 +206,16 @@ static void place_slots(Planner *planner) {
   }
 }
 
+static bool is_prefetched(const Planner *planner, int source) {
+  const Nest *nest = planner->nest;
+  bool is_packed =
+      planner->prefetches && !(planner->bypasses && source >= nest->kernel->loop->inputs.count);
+  for (int axis = 0; axis < nest->rank; axis++)
+    if (is_reduced(nest->kernel->loop, axis) && nest->sizes[axis] > 1)
+      is_packed &= nest->steps[axis][source] == planner->places[axis] * nest->bytes[source];
+  return is_packed;
+}
+
 // Each phase joins the reduced axes for itself: one that reads only x sums as if nothing else did.
 static void join_reduced_axes(Planner *planner, Walk *walk) {
   const Nest *nest = planner->nest;
@@ -226,6 +237,8 @@ static void join_reduced_axes(Planner *planner, Walk *walk) {
       steps[s] = !slot                     ? nest->steps[axis][source]
                  : slot->kind == SLOT_KEPT ? planner->places[axis] * TYPES[slot->type].bytes
                                            : 0;
+      if (s < phase->first_read && !is_prefetched(planner, source))
+        steps[s] = 0;
     }
   }
   walk->rank = join_axes(walk->rank, walk->sizes, walk->steps, NULL, count + 1, count);
@@ -269,6 +282,8 @@ static int stream_mode(const Planner *planner, const Walk *walk, int s, int64_t 
     return step ? STREAM_COUNTING : STREAM_FIXED;
   const Access *access = loop_operand(kernel->loop, s);
   int64_t bytes = TYPES[access->type].bytes;
+  if (s < walk->phase->first_read)
+    return is_prefetched(planner, walk->phase->sources[s]) ? STREAM_PREFETCHED : STREAM_UNIFORM;
   if (access->kind == ACCESS_TABLE)
     return table_mode(planner->nest->data[walk->phase->sources[s]]);
   if (s >= walk->phase->first_total)
@@ -331,6 +346,8 @@ bool lay_out_stages(Layout *layout, const Nest *nest, int64_t *words) {
   for (int axis = 0; axis < nest->rank; axis++)
     moved *= nest->sizes[axis];
   planner.bypasses = !nest->in_place && exceeds_cache(moved);
+  planner.prefetches = !planner.is_across && moved >= LEAST_PREFETCHED_BYTES &&
+                       layout->row_length <= LONGEST_KEPT_ROW;
   choose_blocks(&planner);
   place_slots(&planner);
   layout->walks = (Walk *)planner.words;

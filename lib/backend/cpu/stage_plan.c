@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   Loop *loop;
   Ints inputs, outputs; // Their sources.
+  int first_read;
   int *renumbered;
 } Draft;
 
@@ -78,7 +79,7 @@ static int add_slot(Planner *planner, int node, Slot slot) {
 }
 
 static int add_input(Planner *planner, Draft *draft, int source, AccessKind kind, NpuType type) {
-  for (int i = 0; i < draft->inputs.count; i++)
+  for (int i = draft->first_read; i < draft->inputs.count; i++)
     if (draft->inputs.items[i] == source)
       return i;
   PUSH(&planner->scratch, draft->inputs, source);
@@ -140,6 +141,7 @@ static void end_phase(Planner *planner, const Draft *draft, Phase phase) {
       if (whole->counted[i - whole->operand_count] == kernel->counted[s - kernel->operand_count])
         sources[s] = i;
   phase.sources = sources;
+  phase.first_read = draft->first_read;
   phase.first_total += inputs;
   PUSH(planner->arena, planner->plan->phases, phase);
 }
@@ -174,8 +176,24 @@ static bool reduces_in(const Planner *planner, int n, int stage) {
          !counts_steps(planner->body, node);
 }
 
+// A stage that works in the cache would leave memory idle. So the stages after the first take turns
+// to fetch the next block's inputs, and the one before the last fetches the lines that it will
+// write.
+static void add_prefetches(Planner *planner, Draft *draft, int stage) {
+  const Loop *loop = planner->kernel->loop;
+  for (int s = 0, turn = 0; planner->last_stage && s < planner->kernel->operand_count; s++) {
+    const Access *access = loop_operand(loop, s);
+    if (access_axes(access) != every_axis(loop))
+      continue;
+    int taker = s < loop->inputs.count ? 1 + turn++ % planner->last_stage : planner->last_stage - 1;
+    if (taker == stage)
+      draft->first_read = add_input(planner, draft, s, ACCESS_ELEMENT, access->type) + 1;
+  }
+}
+
 static void add_element_phase(Planner *planner, int stage) {
   Draft draft = begin_phase(planner);
+  add_prefetches(planner, &draft, stage);
   int count = planner->body->nodes.count;
   for (int n = 0; n < count; n++)
     if (reduces_in(planner, n, stage))

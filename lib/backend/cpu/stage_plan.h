@@ -26,6 +26,7 @@ typedef struct {
   CpuKernel *kernel;
   bool is_per_row;
   bool sums_floats; // The order of its elements matters.
+  int first_read;   // Its operands before this are only prefetched, for a later phase or block.
   int first_total;  // Its operands from here on are totals.
   // For each stream: that of the whole kernel or, past those, a slot.
   const int *sources;

@@ -37,6 +37,9 @@ static void run_segment(Worker *worker, const Walk *walk, int64_t part, const in
     for (int axis = 0; axis < walk->rank; axis++)
       offset += at[axis] * walk->steps[axis][s];
     int64_t along = walk->steps[0][s], across = walk->row_steps[s];
+    if (s < phase->first_read &&
+        phase->sources[s] < worker->layout->nest->kernel->loop->inputs.count)
+      offset += worker->rows * across;
     streams[s] = (Stream){offset_by(worker->origins[phase->sources[s]], offset),
                           walk->is_across ? along : across, walk->is_across ? across : along};
   }

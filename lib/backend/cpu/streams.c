@@ -2,7 +2,7 @@
 
 #include "backend/cpu/ops.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, PREFETCH_DISTANCE = 4096 };
 
 LLVMValueRef word(const Generator *generator, int64_t value) {
   return LLVMConstInt(generator->word, (uint64_t)value, true);
@@ -126,17 +126,30 @@ static LLVMValueRef element_address(Generator *generator, int stream, NpuType ty
                        &position, 1, "");
 }
 
-// The CPU's own prefetcher loses track of streams that take turns in one page, such as a gate's.
-static void prefetch(Generator *generator, LLVMValueRef address, int bytes) {
-  enum { DISTANCE = 4096, READ = 0, SECOND_LEVEL = 2, DATA = 1 };
+static void prefetch(Generator *generator, LLVMValueRef address, int distance, int bytes) {
+  enum { READ = 0, SECOND_LEVEL = 2, DATA = 1 };
   LLVMTypeRef flag = integer(&generator->vectors, 32);
   for (int at = 0; at < bytes; at += CACHE_LINE) {
-    LLVMValueRef arguments[] = {advance(generator, address, word(generator, DISTANCE + at)),
+    LLVMValueRef arguments[] = {advance(generator, address, word(generator, distance + at)),
                                 LLVMConstInt(flag, READ, false),
                                 LLVMConstInt(flag, SECOND_LEVEL, false),
                                 LLVMConstInt(flag, DATA, false)};
     call_intrinsic(&generator->vectors, "llvm.prefetch", &generator->pointer, 1, arguments,
                    COUNT(arguments));
+  }
+}
+
+void emit_prefetches(Generator *generator) {
+  const Accesses *inputs = &generator->vectors.loop->inputs;
+  for (int s = 0; s < inputs->count; s++) {
+    if (mode_of(generator, s) != STREAM_PREFETCHED)
+      continue;
+    int bytes = TYPES[inputs->items[s].type].bytes;
+    LLVMValueRef offset =
+        LLVMBuildMul(generator->vectors.builder, generator->column, word(generator, bytes), "");
+    prefetch(generator, advance(generator, generator->rows[s], offset), 0,
+             generator->vectors.lanes * bytes);
+    generator->prefetches = true;
   }
 }
 
@@ -156,8 +169,9 @@ Lanes load_stream(Generator *generator, int stream, NpuType type) {
     return from_memory(
         vectors, type,
         load_masked(generator, element, element_address(generator, stream, type, 0)));
-  if (generator->modes[vectors->loop->inputs.count] & STREAM_BYPASS)
-    prefetch(generator, element_address(generator, stream, type, 0),
+  // The CPU's own prefetcher loses track of streams that take turns in one page, such as a gate's.
+  if (generator->modes[vectors->loop->inputs.count] & STREAM_BYPASS && !generator->prefetches)
+    prefetch(generator, element_address(generator, stream, type, 0), PREFETCH_DISTANCE,
              stride * lanes * TYPES[type].bytes);
   LLVMValueRef pieces[MAX_STRIDE];
   int last = (lanes - 1) * stride + 1 - lanes, count = 0, start = 0;

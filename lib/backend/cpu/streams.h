@@ -12,6 +12,7 @@ typedef struct {
   LLVMValueRef streams, columns, column;
   LLVMValueRef mask;  // The lanes inside the row, if streams are masked.
   const bool *varies; // For each node: along a row.
+  bool prefetches;    // Some stream is only there for that.
   int counter_streams[NPU_MAX_RANK];
 } Generator;
 
@@ -23,6 +24,7 @@ LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef bas
 bool varies_along_row(const Generator *generator, const Node *leaf);
 // For an input, a counter or a gather.
 Lanes read_leaf(Generator *generator, const Node *leaf);
+void emit_prefetches(Generator *generator);
 Lanes load_stream(Generator *generator, int stream, NpuType type);
 // `offset` is in elements, from the current column.
 void store_stream(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector);

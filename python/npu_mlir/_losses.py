@@ -1,0 +1,92 @@
+"""Translates the negative log likelihood, which ends a cross entropy, and the squared error."""
+
+import torch
+
+from npu_mlir._gathers import Lookup, gather, look_up
+from npu_mlir._layouts import is_same_size
+from npu_mlir._mlir import Unsupported, Value
+from npu_mlir._ops import Call, translates
+from npu_mlir._terms import Term, example_of, finish, number, term, wide
+
+aten = torch.ops.aten
+
+NONE, MEAN, SUM = range(3)
+CLASSES = 1  # The dimension.
+
+
+class _Targets:
+    """An ignored target counts as class 0 with no weight."""
+
+    def __init__(self, call: Call) -> None:
+        self.scores, given = wide(call, "self"), term(call, "target")
+        has_weights = call.arguments["weight"] is not None
+        if self.scores.rank < 2 or 0 in self.scores.dims or given.value.element != "i64":
+            raise Unsupported("it has no batch of classes")
+        if has_weights and example_of(call, "weight").dtype != example_of(call, "self").dtype:
+            raise Unsupported("its weights have another type")
+        self.is_counted = given.apply("ne", number(call, "ignore_index"))
+        self.classes = given.where(self.is_counted, 0)
+        self.weights = self.is_counted.to(self.scores.value.element)
+        if has_weights:
+            self.weights = look_up(wide(call, "weight"), self.classes).where(self.is_counted, 0)
+
+    def spread(self, each: Term) -> Term:
+        return each.split(0, (each.dims[0], 1))
+
+    def is_target(self) -> Term:
+        positions = self.scores.positions(CLASSES)
+        checked = look_up(positions, self.classes)
+        return positions.padded(self.scores.rank - 2).apply("eq", self.spread(checked))
+
+
+@translates("nll_loss_forward", "nll_loss2d_forward")
+def _likelihood(call: Call) -> list[Value | None]:
+    targets = _Targets(call)
+    scores, every = targets.scores, range(targets.classes.rank)
+    if call.arguments["self"].target is aten._log_softmax.default:
+        # As one more stage of that kernel, it spares the scores their trip to memory.
+        picked = scores.where(targets.is_target(), 0).reduce("sum", [CLASSES], keeps=False)
+    else:
+        subscripts: list[int | Lookup] = [*every]
+        subscripts.insert(CLASSES, Lookup(targets.classes, every))
+        picked = gather(term(call, "self"), subscripts, len(every)).widened()
+    losses = (-picked * targets.weights).where(targets.is_counted, 0)
+    if call.arguments["reduction"] == NONE:
+        return finish(call, losses, Term(losses.body, _zero(call)))
+    total, weight = (each.reduce("sum", every, keeps=False) for each in (losses, targets.weights))
+    return finish(call, total / weight if call.arguments["reduction"] == MEAN else total, weight)
+
+
+def _zero(call: Call) -> Value:
+    body = call.reader.body
+    return body.op("full", [body.number(0)], "f32", (), call.reader.mark(call.result[1]))
+
+
+@translates("nll_loss_backward", "nll_loss2d_backward")
+def _likelihood_backward(call: Call) -> list[Value | None]:
+    targets, gradient = _Targets(call), wide(call, "grad_output")
+    if gradient.rank != (targets.classes.rank if call.arguments["reduction"] == NONE else 0):
+        raise Unsupported("its gradient has another shape")
+    if call.arguments["reduction"] == MEAN:
+        gradient = gradient / wide(call, "total_weight")
+    each = (targets.weights * -gradient).where(targets.is_counted, 0)
+    return finish(call, targets.spread(each).where(targets.is_target(), 0))
+
+
+def _difference(call: Call) -> Term:
+    guess, truth = example_of(call, "self"), example_of(call, "target")
+    has_one_shape = guess.ndim == truth.ndim and all(map(is_same_size, guess.shape, truth.shape))
+    if guess.dtype != truth.dtype or not has_one_shape:
+        raise Unsupported("its operands differ in type or shape")
+    return term(call, "self") - term(call, "target")
+
+
+@translates("mse_loss")
+def _squared_error(call: Call) -> list[Value | None]:
+    wide(call, "self")
+    error, reduction = _difference(call), call.arguments["reduction"]
+    squares = error * error
+    if reduction != NONE:
+        name = "mean" if reduction == MEAN else "sum"
+        squares = squares.reduce(name, range(error.rank), keeps=False)
+    return finish(call, squares)
