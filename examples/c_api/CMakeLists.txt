@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
-project(scale LANGUAGES C)
+project(examples LANGUAGES C)
 
 find_package(NPU 0.1 REQUIRED)
-add_executable(scale scale.c)
-target_link_libraries(scale PRIVATE NPU::NPU)
+foreach(example scale classify)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE NPU::NPU)
+endforeach()

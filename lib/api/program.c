@@ -82,8 +82,10 @@ static bool compile(NpuProgram *program, Session *session, const NpuSource *sour
             : run_forward_memory(session->root) && promote_types(session->root, false)) ||
       !read_signature(program, session, function))
     return false;
-  if (lowering == NPU_KERNELS && (program->plan = plan_build(&program->arena, function)))
+  if (lowering == NPU_KERNELS && (program->plan = plan_build(&program->arena, function))) {
+    program->signature.needsStockLowering = program->plan->has_products;
     return true;
+  }
   if (!has_no_calls(session, function))
     return false;
   program->signature.needsStockLowering = true;
@@ -149,7 +151,7 @@ NpuStatus npuRun(const NpuProgram *program, const NpuTensor *arguments, NpuTenso
     *messages = error_message(program->plan->where_called, NEEDS_HOST, program->plan->first_call);
     return NPU_BAD_ARGUMENT;
   }
-  if (program->stock && device && device->launch) {
+  if (signature->needsStockLowering && device && device->launch) {
     *messages =
         error_message(program->where, "this function has ops or control flow that only a CPU runs");
     return NPU_FAILED;

@@ -98,12 +98,24 @@ static bool accumulates(MlirOperation op, int *addend) {
   return false;
 }
 
+// The widening may be in the body that sums, or in that of the op that gives its input.
+static NpuType type_before_widening(MlirValue addend) {
+  MlirOperation sum = mlirBlockGetParentOperation(block_of(addend));
+  if (mlirValueIsABlockArgument(addend) && op_in(sum, "linalg.")) {
+    MlirValue input = operand(sum, (int)mlirBlockArgumentGetArgNumber(addend));
+    if (op_is(definition(input), "linalg.generic"))
+      addend = operand(mlirBlockGetTerminator(first_block(definition(input))),
+                       (int)mlirOpResultGetResultNumber(input));
+  }
+  return type_of(op_is(definition(addend), "arith.extf") ? operand(definition(addend), 0) : addend);
+}
+
 // The reference may sum in a wider type than the program does. Then its own rounding says nothing,
 // and each addend carries the bound instead.
 static void perturb_sum(MlirOperation op, int position) {
   MlirValue addend = operand(op, position);
-  MlirOperation widening = definition(addend), reader;
-  NpuType precision = type_of(op_is(widening, "arith.extf") ? operand(widening, 0) : addend);
+  MlirOperation reader;
+  NpuType precision = type_before_widening(addend);
   Builder builder = builder_before(op);
   mlirOperationSetOperand(
       op, position,

@@ -6,6 +6,7 @@
 #include "analysis/calls.h"
 #include "analysis/views.h"
 #include "backend/cpu/launch.h"
+#include "backend/cpu/product.h"
 #include "npu/Program.h"
 
 typedef enum {
@@ -24,6 +25,7 @@ typedef enum {
   DO_LEND,     // Gives a tensor's memory to an npu.buffer, or else copies it.
   DO_OBJECT,   // Asks the host for an object that is a view.
   DO_LAUNCH,
+  DO_PRODUCT, // Adds to its third operand.
   DO_CALL,
   DO_RELEASE,
 } Action;
@@ -108,6 +110,7 @@ typedef struct {
     Lend lend;
     bool is_tracked;
     Launch launch;
+    const Product *product;
     Call call;
   };
 } Instruction;
@@ -128,6 +131,7 @@ typedef struct {
   Ints owners;            // The slots that may hold memory or an object.
   const char *first_call; // Its name, or NULL if the plan needs no host.
   const char *where_called;
+  bool has_products; // Only a CPU runs them.
 } Plan;
 
 // NULL if the function needs more than a plan can do. The plan outlives the IR.

@@ -1,4 +1,5 @@
-// Plans launches and host loops, and lets a kernel write over what a call has given or read.
+// Plans launches, host loops and products, and lets a kernel write over what a call has given or
+// read.
 #include "kernel/fit.h"
 #include "kernel/loop_read.h"
 #include "runtime/planner.h"
@@ -118,7 +119,22 @@ bool add_launch(Planner *planner, MlirOperation op) {
   return add_loop(planner, op, kernel_of_launch(&planner->kernels, op), true);
 }
 
+static bool add_product(Planner *planner, MlirOperation op, const Product *product) {
+  Instruction instruction = instruction_on(planner, DO_PRODUCT, 0, PRODUCT_OPERANDS);
+  instruction.product = product;
+  const Binding *sums = binding_of(planner, operand(op, 2));
+  for (int i = 0; i < 2; i++)
+    if (binding_of(planner, operand(op, i))->buffer == sums->buffer)
+      return false;
+  emit(planner, instruction, false);
+  bind_written(planner, result(op, 0), *sums);
+  return planner->plan->has_products = true;
+}
+
 bool add_host_loop(Planner *planner, MlirOperation op) {
+  const Product *product = result_count(op) == 1 ? product_read(planner->arena, op) : NULL;
+  if (product)
+    return add_product(planner, op, product);
   LoopReader reader = {.sizes = &planner->sizes, .placement = &planner->placement};
   return is_loop_op(op) && add_loop(planner, op, loop_read(&reader, op), false);
 }

@@ -159,6 +159,14 @@ static bool run_launch(Frame *frame, const Instruction *instruction) {
   return !error || STOP(frame, "%s", error);
 }
 
+static bool run_product(Frame *frame, const Instruction *instruction) {
+  const NpuTensor *tensors[PRODUCT_OPERANDS];
+  for (int i = 0; i < PRODUCT_OPERANDS; i++)
+    tensors[i] = tensor_in(frame, instruction, i);
+  const char *error = product_run(instruction->product, tensors);
+  return !error || STOP(frame, "%s", error);
+}
+
 static bool execute(Frame *frame, const Instruction *instruction) {
   Slot *slot = &frame->slots[max64(instruction->result, 0)];
   frame->where = instruction->where;
@@ -200,6 +208,8 @@ static bool execute(Frame *frame, const Instruction *instruction) {
     return run_object(frame, instruction, slot);
   case DO_LAUNCH:
     return announce_stores(frame, instruction) && run_launch(frame, instruction);
+  case DO_PRODUCT:
+    return run_product(frame, instruction);
   case DO_CALL:
     return run_call(frame, instruction);
   default:

@@ -11,6 +11,11 @@ enum { MAX_NESTING = 1000 };
 // The last byte of the string or comment that starts at `at`, or else `at` itself.
 static const char *skip_prose(const char *at, const char *end) {
   if (*at == '"') {
+    // A model's weights are long strings with nothing to look at.
+    const char *quote = memchr(at + 1, '"', (size_t)(end - at - 1));
+    size_t length = quote ? (size_t)(quote - at) : 0;
+    if (quote && !memchr(at, '\\', length) && !memchr(at, '\n', length))
+      return quote;
     for (at++; at < end && *at != '"' && *at != '\n'; at++)
       at += *at == '\\' && at + 1 < end;
     return at - (at == end || *at == '\n');

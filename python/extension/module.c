@@ -84,10 +84,25 @@ static PyObject *statistics(PyObject *self, PyObject *unused) {
                        "kernels_loaded", (long long)counts.kernelsLoaded);
 }
 
-static PyMethodDef FUNCTIONS[] = {
-    {"translate", translate, METH_VARARGS, NULL},     {"allocate", allocate_bytes, METH_O, NULL},
-    {"read_target", read_target, METH_VARARGS, NULL}, {"graph_ops", graph_ops, METH_NOARGS, NULL},
-    {"statistics", statistics, METH_NOARGS, NULL},    {NULL}};
+// As "".join, which would hold every part and the whole at once. This grows one string in place.
+static PyObject *join_text(PyObject *self, PyObject *parts) {
+  (void)self;
+  PyObject *iterator = PyObject_GetIter(parts), *text = iterator ? PyUnicode_FromString("") : NULL;
+  for (PyObject *part; text && (part = PyIter_Next(iterator));)
+    PyUnicode_AppendAndDel(&text, part);
+  Py_XDECREF(iterator);
+  if (PyErr_Occurred())
+    Py_CLEAR(text);
+  return text;
+}
+
+static PyMethodDef FUNCTIONS[] = {{"join_text", join_text, METH_O, NULL},
+                                  {"translate", translate, METH_VARARGS, NULL},
+                                  {"allocate", allocate_bytes, METH_O, NULL},
+                                  {"read_target", read_target, METH_VARARGS, NULL},
+                                  {"graph_ops", graph_ops, METH_NOARGS, NULL},
+                                  {"statistics", statistics, METH_NOARGS, NULL},
+                                  {NULL}};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
 
 PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python chooses the name.

@@ -26,9 +26,10 @@ def explain(
 
 
 def export(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> str:
-    """Return the pointwise work of `fn(*args, **kwargs)` as MLIR that `npu-opt` reads.
+    """Return all of `fn(*args, **kwargs)`, weights included, as MLIR that `npu-run` runs.
 
-    Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
+    Its one function takes the tensors among the arguments, and gives those among the results.
+    `fn` is only traced: it computes nothing, and no tensor changes.
     """
     from npu_mlir import _export
 

@@ -3,7 +3,7 @@
 // DEFINE: %{check} = npu-run - --reference %s --seed 1 -o /dev/null
 // RUN: %{check} --entry exact < %t 2>&1 | FileCheck %s --check-prefix=SAME
 // RUN: %{check} --entry approximate < %t 2>&1 | FileCheck %s --check-prefix=PASSES
-// RUN: sed s/arith.addf/arith.subf/ %t | not %{check} --entry exact 2>&1 | FileCheck %s
+// RUN: sed /npu.reduce/!s/arith.addf/arith.subf/ %t | not %{check} --entry exact 2>&1 | FileCheck %s
 // RUN: sed s/math.tanh/math.sin/ %t | not %{check} --entry approximate 2>&1 | FileCheck %s
 // RUN: sed s/tensor.64x/tensor\<1x64x/g %s | not %{check} --entry exact 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=SHAPE
@@ -13,6 +13,7 @@
 // RUN: %{check} --entry lopsided < %t 2>&1 | FileCheck %s --check-prefix=PASSES
 // RUN: sed s/-2.000000e+01/-2.000100e+01/ %t | not %{check} --entry lopsided 2>&1 | FileCheck %s
 // RUN: %{check} --entry cancelling < %t 2>&1 | FileCheck %s --check-prefix=PASSES
+// RUN: %{check} --entry sums < %t 2>&1 | FileCheck %s --check-prefix=PASSES
 
 // SAME:   check passed: the same values as stock MLIR
 // PASSES: check passed
@@ -49,6 +50,13 @@ func.func @cancelling(%a: !long) -> (!long, tensor<100000xi1>) {
   %y = npu.sub %back, %a : (!long, !long) -> !long
   %c = npu.lt %back, %a : (!long, !long) -> tensor<100000xi1>
   return %y, %c : !long, tensor<100000xi1>
+}
+
+!rows = tensor<300x1000xf32>
+func.func @sums(%a: !rows) -> (tensor<300xf32>, !rows) {
+  %y = npu.sum %a {axes = array<i64: 1>} : (!rows) -> tensor<300xf32>
+  %p = npu.softmax %a {axes = array<i64: 1>} : (!rows) -> !rows
+  return %y, %p : tensor<300xf32>, !rows
 }
 
 func.func @approximate(%a: !v) -> !v {

@@ -51,6 +51,15 @@ func.func @unknown_type(%a: !v) -> !v {
 
 // -----
 
+func.func @call(%a: memref<4xf64>, %b: memref<4xf32>) {
+  // CHECK: error: 'aten.sort' needs f64, which ascend910b4 lacks
+  npu.call "aten.sort"(%a) : (memref<4xf64>) -> ()
+  npu.call "aten.sort"(%b) : (memref<4xf32>) -> ()
+  return
+}
+
+// -----
+
 // A host scalar in f64, and a product in a type that the chip has.
 !m = tensor<4x4xf32>
 func.func @fit(%a: !m, %s: tensor<f64>) -> !m {

@@ -13,6 +13,7 @@
 enum { A, B, C };
 // Beyond this, the outer axes of a copied input are looped over instead.
 enum { MOST_COPIED_ELEMENTS = 1 << 22 };
+enum { FEWEST_ELEMENTS_FOR_THREADS = 1 << 16 };
 
 typedef struct {
   int64_t size, steps[PRODUCT_OPERANDS]; // In elements.
@@ -27,9 +28,11 @@ typedef struct {
 // An input, as the matrix that is multiplied.
 typedef struct {
   Matrix matrix;
-  NpuTensor view, copy; // If it is copied: as it lies, and dense in its own type.
-  float *widened;       // The copy in f32, if that is not its type.
-  const void *copied_from;
+  int operand;
+  NpuType type;
+  float *copy;  // NULL if it is multiplied where it lies.
+  Group copied; // The axes of the copy.
+  const char *copied_from;
 } Input;
 
 typedef struct {
@@ -113,66 +116,77 @@ static void shape_output(Multiplication *work) {
     loop_over_outermost(work, work->n.count ? &work->n : &work->m);
 }
 
-static void append_dims(NpuTensor *view, const Group *group, int operand) {
-  for (int i = group->count; i-- > 0; view->rank++) {
-    view->sizes[view->rank] = group->axes[i].size;
-    view->strides[view->rank] = group->axes[i].steps[operand];
-  }
-}
-
 static bool prepare_input(Input *input, const Group *rows, const Group *columns, int operand,
                           NpuType type) {
+  *input = (Input){.operand = operand, .type = type};
   if (as_matrix(rows, columns, operand, &input->matrix) && type == NPU_F32)
     return true;
-  // The copy keeps innermost what is so in memory.
-  bool by_rows = !rows->count || (columns->count && llabs(step_of(columns, operand)) <=
-                                                        llabs(step_of(rows, operand)));
-  input->view.type = type;
-  append_dims(&input->view, by_rows ? rows : columns, operand);
-  append_dims(&input->view, by_rows ? columns : rows, operand);
-  input->copy = input->view;
+  // Innermost in the copy is what steps least in memory, or else the longer run.
+  int64_t across = llabs(step_of(columns, operand)), down = llabs(step_of(rows, operand));
+  bool by_rows = !rows->count ||
+                 (columns->count &&
+                  (across != down ? across < down : columns->axes[0].size >= rows->axes[0].size));
+  const Group *groups[] = {by_rows ? columns : rows, by_rows ? rows : columns};
+  for (int g = 0; g < COUNT(groups); g++)
+    for (int i = 0; i < groups[g]->count; i++)
+      input->copied.axes[input->copied.count++] = groups[g]->axes[i];
+  while (input->copied.count < 2)
+    input->copied.axes[input->copied.count++] = (Axis){1};
   input->matrix.row_step = by_rows ? input->matrix.columns : 1;
   input->matrix.column_step = by_rows ? 1 : input->matrix.rows;
-  if (!tensor_allocate(&input->copy))
-    return false;
-  if (type != NPU_F32)
-    input->widened = memory_allocate(sizeof(float) * (size_t)tensor_elements(&input->copy));
-  input->matrix.data = type == NPU_F32 ? input->copy.data : input->widened;
-  return input->matrix.data != NULL;
+  input->matrix.data = input->copy =
+      memory_allocate(sizeof(float) * (size_t)size_of_group(&input->copied));
+  return input->copy != NULL;
 }
 
-static void widen(const NpuTensor *halves, float *floats) {
-  int64_t count = tensor_elements(halves);
-  if (halves->type == NPU_F16)
+// Where the axes from `first` on have brought an operand after so many steps.
+static int64_t offset_at(const Group *group, int first, int operand, int64_t step) {
+  int64_t offset = 0;
+  for (int i = first; i < group->count; step /= group->axes[i++].size)
+    offset += step % group->axes[i].size * group->axes[i].steps[operand];
+  return offset;
+}
+
+static void copy_run(float *to, const void *from, int64_t count, int64_t step, NpuType type) {
+  const uint16_t *halves = from;
+  if (type == NPU_F32)
     for (int64_t i = 0; i < count; i++)
-      floats[i] = ((const _Float16 *)halves->data)[i];
+      to[i] = ((const float *)from)[i * step];
+  else if (type == NPU_F16)
+    for (int64_t i = 0; i < count; i++)
+      to[i] = ((const _Float16 *)from)[i * step];
   else
     for (int64_t i = 0; i < count; i++)
-      memcpy(&floats[i], &(uint32_t){(uint32_t)((const uint16_t *)halves->data)[i] << 16},
-             sizeof(float));
+      memcpy(&to[i], &(uint32_t){(uint32_t)halves[i * step] << 16}, sizeof(float));
+}
+
+static void copy_input(const Input *input, const char *data) {
+  Axis inner = input->copied.axes[0], next = input->copied.axes[1];
+  int64_t total = size_of_group(&input->copied), bytes = TYPES[input->type].bytes;
+#pragma omp parallel for if (total >= FEWEST_ELEMENTS_FOR_THREADS)
+  for (int64_t block = 0; block < total / (inner.size * next.size); block++) {
+    int64_t start = offset_at(&input->copied, 2, input->operand, block);
+    for (int64_t i = 0; i < next.size; i++)
+      copy_run(input->copy + (block * next.size + i) * inner.size,
+               data + (start + i * next.steps[input->operand]) * bytes, inner.size,
+               inner.steps[input->operand], input->type);
+  }
 }
 
 static Matrix matrix_at(Input *input, void *data) {
-  if (!input->copy.owner) {
+  if (!input->copy)
     input->matrix.data = data;
-  } else if (input->copied_from != data) {
-    input->copied_from = input->view.data = data;
-    tensor_copy(&input->copy, &input->view);
-    if (input->widened)
-      widen(&input->copy, input->widened);
-  }
+  else if (input->copied_from != data)
+    copy_input(input, input->copied_from = data);
   return input->matrix;
 }
 
 static bool multiply_all(Multiplication *work, const NpuTensor *const *tensors) {
   for (int64_t step = 0, count = size_of_group(&work->outer); step < count; step++) {
     char *data[PRODUCT_OPERANDS];
-    for (int o = 0; o < PRODUCT_OPERANDS; o++) {
-      int64_t offset = 0, rest = step;
-      for (int i = 0; i < work->outer.count; rest /= work->outer.axes[i++].size)
-        offset += rest % work->outer.axes[i].size * work->outer.axes[i].steps[o];
-      data[o] = (char *)tensors[o]->data + offset * TYPES[tensors[o]->type].bytes;
-    }
+    for (int o = 0; o < PRODUCT_OPERANDS; o++)
+      data[o] = (char *)tensors[o]->data +
+                offset_at(&work->outer, 0, o, step) * TYPES[tensors[o]->type].bytes;
     work->output.data = (float *)data[C];
     if (!gemm(matrix_at(&work->inputs[A], data[A]), matrix_at(&work->inputs[B], data[B]),
               work->output))
@@ -201,9 +215,7 @@ const char *product_run(const Product *product, const NpuTensor *const *tensors)
   bool ok = prepare_input(&work.inputs[A], &work.m, &work.k, A, tensors[A]->type) &&
             prepare_input(&work.inputs[B], &work.k, &work.n, B, tensors[B]->type) &&
             multiply_all(&work, tensors);
-  for (int i = 0; i < COUNT(work.inputs); i++) {
-    npuRelease(work.inputs[i].copy.owner);
-    npuRelease(work.inputs[i].widened);
-  }
+  for (int i = 0; i < COUNT(work.inputs); i++)
+    npuRelease(work.inputs[i].copy);
   return ok ? NULL : "out of memory";
 }
