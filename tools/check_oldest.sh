@@ -16,6 +16,6 @@ if [[ ! -x $venv/bin/pytest ]]; then
   "${PYTHON:-python3}" -m venv $venv
   $venv/bin/pip install -q uv # It takes less than half of pip's time.
   $venv/bin/uv pip install -q --no-cache --python $venv/bin/python \
-    'torch==2.10.*' numpy pytest expecttest hypothesis
+    'torch==2.10.*' numpy pytest expecttest hypothesis safetensors
 fi
 PYTHONPATH=$PWD/build/python $venv/bin/python -m pytest -q "$@"
