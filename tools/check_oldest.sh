@@ -18,4 +18,4 @@ if [[ ! -x $venv/bin/pytest ]]; then
   $venv/bin/uv pip install -q --no-cache --python $venv/bin/python \
     'torch==2.10.*' numpy pytest expecttest hypothesis safetensors
 fi
-PYTHONPATH=$PWD/build/python $venv/bin/python -m pytest -q "$@"
+PYTHONPATH=$PWD/build/python:$PWD/test/python $venv/bin/python -m pytest -q -p older_pytorch "$@"

@@ -147,6 +147,7 @@ test_all() {
   suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
   suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
   suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function,contract,cpu_kernels}.py -k 'not billion'
+  suite "pytest, on PyTorch 2.10" tools/check_oldest.sh --junitxml=build/results.xml test/python/test_{backend,contract,extension}.py
   lint
   summarize
 }
