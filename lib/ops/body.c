@@ -122,6 +122,8 @@ static int simplify(Body *body, const Node *node) {
     if (equals(body, b, 1))
       return body_apply(body, OP_ADDF, c, a, NO_NODE);
     return equals(body, b, -1) ? body_apply(body, OP_SUBF, c, a, NO_NODE) : NO_NODE;
+  case OP_POWF: // The gradient of a square has such a power.
+    return equals(body, b, 1) ? a : NO_NODE;
   case OP_IPOWI: {
     int64_t exponent = bits_to_signed(node->type, node_at(body, b)->detail);
     return is_constant(body, b) && exponent >= 0 ? power_by_squaring(body, a, exponent) : NO_NODE;

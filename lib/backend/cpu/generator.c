@@ -43,6 +43,19 @@ static bool *find_varying(const Generator *generator, Arena *arena) {
   return varies;
 }
 
+static bool takes_zeros(const Generator *generator) {
+  const Loop *loop = generator->vectors.loop;
+  FOR_EACH (node, loop->body.nodes)
+    if (node->op == OP_GATHER || node->op == OP_REMF ||
+        SCALAR_OPS[node->op].kind == KIND_DIVISION ||
+        (SCALAR_OPS[node->op].kind == KIND_APPROXIMATE && node->op != OP_SCALE))
+      return false;
+  for (int s = loop->inputs.count; s < loop->inputs.count + loop->outputs.count; s++)
+    if ((generator->modes[s] & STREAM_STRIDE) == STREAM_ANY_STRIDE)
+      return false;
+  return true;
+}
+
 static void emit_nodes(Generator *generator, bool varying) {
   VectorEmitter *vectors = &generator->vectors;
   for (int n = 0; n < vectors->loop->body.nodes.count; n++) {
@@ -149,6 +162,7 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
   LLVMValueRef last = LLVMBuildSub(vectors->builder, columns, word(generator, vectors->lanes), ""),
                mask = generator->modes[0] & STREAM_MASKED ? last_mask(generator, columns) : NULL;
   generator->streams = LLVMGetParam(function, 0);
+  generator->takes_zeros = takes_zeros(generator);
   generator->varies = find_varying(generator, arena);
   if (totals_are_columns(generator)) {
     Repeat along = begin_repeat(generator);
@@ -174,13 +188,34 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
   LLVMBuildRet(vectors->builder, vectors->faults);
 }
 
+// A counter whose value the modes give is a constant, so only its part of a concatenation is left.
+static const Loop *with_known_counters(Arena *arena, const Loop *loop, const uint8_t *modes) {
+  Loop *copy = loop_new(arena, loop, loop->rank, loop->sizes);
+  copy->inputs = loop->inputs;
+  int *renumbered = NEW(arena, int, loop->body.nodes.count);
+  modes += loop->inputs.count + loop->outputs.count;
+  for (int n = 0; n < loop->body.nodes.count; n++) {
+    Node node = *node_at(&loop->body, n);
+    int mode = node.op == OP_INDEX ? *modes++ : 0;
+    renumbered[n] = mode & STREAM_FIXED && mode & STREAM_STRIDE
+                        ? body_number(&copy->body, NPU_INDEX, (mode & STREAM_STRIDE) - 1)
+                        : body_import(&copy->body, node, renumbered);
+  }
+  FOR_EACH (output, loop->outputs) {
+    PUSH(arena, copy->outputs, *output);
+    copy->outputs.items[copy->outputs.count - 1].node = renumbered[output->node];
+  }
+  return copy;
+}
+
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
                      const Loop *loop, int lanes, const uint8_t *modes) {
   Arena arena = {0};
   LLVMContextRef context = LLVMGetModuleContext(module);
   int counted[NPU_MAX_RANK], counters = counted_axes(loop, counted),
                              operands = loop->inputs.count + loop->outputs.count;
-  const Loop *expanded = expand_loop(&arena, loop, cpu_expansion, NULL);
+  const Loop *expanded =
+      expand_loop(&arena, with_known_counters(&arena, loop, modes), cpu_expansion, NULL);
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
                                      expanded, lanes,
                                      NEW(&arena, Lanes, expanded->body.nodes.count)},

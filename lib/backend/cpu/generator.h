@@ -27,7 +27,7 @@ enum {
   STREAM_ANY_STRIDE = 15, // Each element is read or written by itself.
   STREAM_STRIDE = 15,     // The bits that hold it.
   STREAM_COUNTING = 16,   // A counter that goes up by one along the row.
-  STREAM_FIXED = 32,      // A counter that keeps its value along the row.
+  STREAM_FIXED = 32,      // A counter that keeps its value along the row. Plus 1 + n if that is n.
   STREAM_BYPASS = 64,  // Added to an output's stride: it is aligned, and written around the cache.
   STREAM_MASKED = 128, // Added to every stream's mode or to none: see CpuFunction.
 };

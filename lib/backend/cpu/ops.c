@@ -154,6 +154,13 @@ static int64_t whole_limit(const VectorEmitter *emitter, const Node *node) {
   }
 }
 
+// Whether a select is `a != a ? b : a`.
+static bool replaces_nans(const Body *body, const Node *select) {
+  const Node *test = node_at(body, select->operands[0]);
+  return test->op == OP_CMPF && test->detail == CMPF_UNE &&
+         test->operands[0] == select->operands[2] && test->operands[1] == select->operands[2];
+}
+
 Lanes emit_node(VectorEmitter *emitter, const Node *node) {
   OpKind kind = SCALAR_OPS[node->op].kind;
   if (node->op == OP_CONSTANT)
@@ -172,6 +179,8 @@ Lanes emit_node(VectorEmitter *emitter, const Node *node) {
       value.has_short_nans &= source.has_short_nans;
     }
   }
+  if (node->op == OP_SELECT && replaces_nans(&emitter->loop->body, node))
+    value.has_short_nans = emitter->values[node->operands[1]].has_short_nans;
   value.vector = emit_operation(emitter, node, operands);
   return value;
 }

@@ -266,13 +266,20 @@ static void cut_rows(const Planner *planner, Walk *walk) {
       walk->phase->sums_floats ? parts : min64(parts, layout->shares_rows ? layout->threads : 1);
 }
 
-// As many as waste at most an eighth of the work.
+// Weighs the work of spare lanes against the turns of the loop, which cost more with a mask.
 static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
-  int lanes = kernel->most_lanes;
-  while (lanes > kernel->least_lanes && columns % lanes &&
-         (8 * (-columns & (lanes - 1)) > columns || (columns < 1024 && columns % (lanes / 2) == 0)))
-    lanes /= 2;
-  return lanes;
+  enum { TURN = 2, MASKED_TURN = 5 }; // Cycles.
+  int best = kernel->most_lanes;
+  int64_t least = INT64_MAX;
+  for (int lanes = kernel->most_lanes; lanes >= kernel->least_lanes; lanes /= 2) {
+    int64_t cost = ceil_div(min64(columns, SEGMENT_ALONG - 1), lanes) *
+                   (kernel->cost * lanes / 16 + (columns % lanes ? MASKED_TURN : TURN));
+    if (cost < least) {
+      least = cost;
+      best = lanes;
+    }
+  }
+  return best;
 }
 
 static int stream_mode(const Planner *planner, const Walk *walk, int s, int64_t step,
@@ -305,6 +312,17 @@ static bool is_aligned(const Planner *planner, const Walk *walk, int s) {
   return bits % LINE == 0;
 }
 
+// Returns the stream of the axis's counter.
+static int choose_unrolled(Walk *walk) {
+  const CpuKernel *kernel = walk->phase->kernel;
+  for (int s = kernel->operand_count; s < kernel->stream_count; s++)
+    for (walk->unrolled = 1; walk->unrolled < walk->rank; walk->unrolled++)
+      if (walk->steps[walk->unrolled][s] && walk->sizes[walk->unrolled] <= MOST_UNROLLED)
+        return s;
+  walk->unrolled = 0;
+  return -1;
+}
+
 static bool compile_walk(const Planner *planner, Walk *walk) {
   const Phase *phase = walk->phase;
   CpuKernel *kernel = phase->kernel;
@@ -324,8 +342,14 @@ static bool compile_walk(const Planner *planner, Walk *walk) {
       mode |= STREAM_BYPASS;
     modes[s] = (uint8_t)(mode | (is_masked ? STREAM_MASKED : 0));
   }
-  walk->function = kernel_function(kernel, lanes, modes);
-  return walk->function != NULL;
+  int counter = choose_unrolled(walk);
+  for (int step = 0; step < (walk->unrolled ? walk->sizes[walk->unrolled] : 1); step++) {
+    if (walk->unrolled)
+      modes[counter]++;
+    if (!(walk->functions[step] = kernel_function(kernel, lanes, modes)))
+      return false;
+  }
+  return true;
 }
 
 bool lay_out_stages(Layout *layout, const Nest *nest, int64_t *words) {

@@ -14,7 +14,9 @@
 // One phase over a block. Steps are for its own streams.
 typedef struct {
   const Phase *phase;
-  CpuFunction *function;
+  // One function, or one for each step of a short axis whose counter the body reads.
+  CpuFunction *functions[MOST_UNROLLED];
+  int unrolled; // That axis, or 0.
   bool is_across;
   int rank; // Of the joined reduced axes, innermost first. At least 1.
   int64_t sizes[NPU_MAX_RANK], *steps[NPU_MAX_RANK];

@@ -3,7 +3,7 @@
 #include "kernel/stages.h"
 #include "ops/formula.h"
 
-enum { NO_SLOT = -1, LEAST_KEPT_COST = 12 };
+enum { NO_SLOT = -1, LEAST_KEPT_COST = 5 };
 
 typedef struct {
   Arena *arena, scratch;
@@ -13,6 +13,7 @@ typedef struct {
   int last_stage;  // It writes the outputs for each element, so an input stays whole until then.
   bool *is_stored; // For each node: a later phase reads it from a slot.
   int *slots;      // For each node that a phase has stored so far.
+  bool rounds_to_bf16; // That takes less work where a NaN's payload is known.
   StagePlan *plan;
 } Planner;
 
@@ -105,6 +106,8 @@ static int bring(Planner *planner, Draft *draft, int n) {
     int read = body_leaf(body, OP_INPUT, slot.type,
                          (Bits)add_input(planner, draft, source, ACCESS_ELEMENT, slot.type));
     bool is_encoded = slot.kind == SLOT_TOTAL || slot.kind == SLOT_LENGTH;
+    if (slot.kind == SLOT_ROW && slot.type == NPU_F32 && planner->rounds_to_bf16)
+      read = formula_on_nodes(body, "a != a ? NAN : a", (int[]){read, NO_NODE, NO_NODE});
     return draft->renumbered[n] = is_encoded ? decode(body, &node, read) : read;
   }
   INVARIANT(node.op != OP_REDUCE, "a reduction ends before it is read");
@@ -236,6 +239,11 @@ static const int *find_costs(Planner *planner) {
   return costs;
 }
 
+// Its operand takes less memory, and says that rounding it again changes nothing.
+static bool widens_element(const Planner *planner, int n) {
+  return node_at(planner->body, n)->op == OP_EXTF && planner->staging.varies[n];
+}
+
 // Walks back from what a stage computes, and stops at what is better read from a slot.
 static void choose_stored(Planner *planner, int stage, bool keeps, bool *was_computed) {
   const Loop *loop = planner->kernel->loop;
@@ -254,7 +262,7 @@ static void choose_stored(Planner *planner, int stage, bool keeps, bool *was_com
     bool is_worth_it = planner->staging.varies[n]
                            ? keeps && was_computed[n] && costs[n] >= LEAST_KEPT_COST
                            : planner->staging.after[n] > 0;
-    planner->is_stored[n] |= is_worth_it && node->op != OP_SUBSCRIPT;
+    planner->is_stored[n] |= is_worth_it && node->op != OP_SUBSCRIPT && !widens_element(planner, n);
     was_computed[n] = true;
     FOR_OPERANDS (i, node)
       needed[node->operands[i]] |= !planner->is_stored[n];
@@ -276,6 +284,7 @@ StagePlan *stage_plan_create(Arena *arena, const CpuKernel *kernel, bool keeps) 
   for (int n = 0; n < count; n++) {
     const Node *node = node_at(&loop->body, n);
     planner.slots[n] = NO_SLOT;
+    planner.rounds_to_bf16 |= node->op == OP_TRUNCF && node->type == NPU_BF16;
     if (node->op == OP_REDUCE && counts_steps(&loop->body, node))
       add_slot(&planner, n, (Slot){SLOT_LENGTH, NPU_I64});
   }

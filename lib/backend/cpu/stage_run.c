@@ -44,8 +44,9 @@ static void run_segment(Worker *worker, const Walk *walk, int64_t part, const in
                           walk->is_across ? along : across, walk->is_across ? across : along};
   }
   int64_t length = min64(walk->segment, walk->sizes[0] - at[0]);
-  worker->faults |= walk->function(streams, walk->is_across ? worker->rows : length,
-                                   walk->is_across ? length : worker->rows, scalar_fallback);
+  CpuFunction *function = walk->functions[walk->unrolled ? at[walk->unrolled] : 0];
+  worker->faults |= function(streams, walk->is_across ? worker->rows : length,
+                             walk->is_across ? length : worker->rows, scalar_fallback);
 }
 
 static void run_part(Worker *worker, const Walk *walk, int64_t part) {

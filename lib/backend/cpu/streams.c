@@ -51,7 +51,7 @@ static void go_on_in(Generator *generator, Fork fork, LLVMBasicBlockRef next) {
   LLVMPositionBuilderAtEnd(generator->vectors.builder, next);
 }
 
-// Spare lanes repeat the first, so that they raise no fault and take no slow path of their own.
+// Where zeros will not do, spare lanes repeat the first.
 static LLVMValueRef load_masked(Generator *generator, LLVMTypeRef element, LLVMValueRef address) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMTypeRef type = vector_of(vectors, element);
@@ -61,7 +61,8 @@ static LLVMValueRef load_masked(Generator *generator, LLVMTypeRef element, LLVMV
     ways[0] = load(generator, type, address);
     go_on_in(generator, fork, fork.masked);
   }
-  LLVMValueRef spare = splat(vectors, load(generator, element, address));
+  LLVMValueRef spare = generator->takes_zeros ? LLVMConstNull(type)
+                                              : splat(vectors, load(generator, element, address));
   ways[1] = call_intrinsic(vectors, "llvm.masked.load", (LLVMTypeRef[]){type, generator->pointer},
                            2, (LLVMValueRef[]){address, generator->mask, spare}, 3);
   if (!fork.whole)

@@ -14,6 +14,7 @@ enum {
   // What a reduction's operand may cost, to be computed in each of its readers.
   MOST_CHEAP_COST = 8,
   MOST_CHEAP_READS = 8,
+  MOST_TRIVIAL_COST = 2,
 };
 
 static double estimated_elements(const Loop *loop) {
@@ -57,6 +58,9 @@ static bool pays(const Member *producer) {
   // Reductions along different axes are never one kernel, so what they share would go to memory.
   if (feeds_reduction && all_in_order)
     return count == 1 || (count <= MOST_CHEAP_READS && is_cheaper_than_memory(loop));
+  // Such as the cast of a norm's weights, which hides behind the reads of the rows.
+  if (feeds_reduction && loop->inputs.count <= 1 && loop_cost(loop) <= MOST_TRIVIAL_COST)
+    return count <= MOST_READS;
   int cost = loop_cost(loop) + (int)max64(loop->inputs.count - 1, 0);
   // Grouping takes what is read in order, and computes nothing twice.
   return !all_in_order && count <= MOST_READS &&
