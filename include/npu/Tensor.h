@@ -29,6 +29,8 @@ typedef enum {
   NPU_BF16,
   NPU_F32,
   NPU_F64,
+  NPU_F8E4M3FN, // These two are only stored, and converted.
+  NPU_F8E5M2,
   NPU_NO_TYPE,
 } NpuType;
 

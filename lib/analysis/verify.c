@@ -137,7 +137,7 @@ bool verify_graph_op(MlirOperation op) {
     if (!is_plain_tensor(value) || type_of(value) == NPU_INDEX)
       return FAIL(op,
                   "takes scalars and tensors, and gives a tensor: of rank %d at most, and of i1, "
-                  "i8 to i64, ui8 to ui64, f16, bf16, f32 or f64",
+                  "i8 to i64, ui8 to ui64, f16, bf16, f32, f64, f8E4M3FN or f8E5M2",
                   NPU_MAX_RANK);
   }
   if (row->form != POINTWISE)
@@ -266,7 +266,8 @@ bool verify_attribute(MlirOperation op, MlirNamedAttribute named, MlirType type)
            fail(location, "npu.order must be an array<i64> that names each dimension once");
   if (ref_is(name, "npu.default_dtype") && !type.ptr)
     return (mlirAttributeIsAType(value) && mlirTypeIsAFloat(mlirTypeAttrGetValue(value)) &&
-            is_float(element_type(mlirTypeAttrGetValue(value)))) ||
+            is_float(element_type(mlirTypeAttrGetValue(value))) &&
+            !is_fp8(element_type(mlirTypeAttrGetValue(value)))) ||
            fail(location, "npu.default_dtype must be f16, bf16, f32 or f64");
   if (ref_is(name, "npu.target") && !type.ptr)
     return target_from_attribute(value, location, &target);

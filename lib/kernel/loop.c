@@ -121,7 +121,7 @@ static int import_index(Body *body, const int64_t *row, int axes) {
   return sum == NO_NODE ? body_leaf(body, OP_CONSTANT, NPU_INDEX, 0) : sum;
 }
 
-// A row of one element needs no reduction, and neither does the length of a static row.
+// A row of one element or none needs no reduction, and neither does the length of a static row.
 static int import_reduction(Loop *loop, Node node, int value) {
   Body *body = &loop->body;
   if (!loop->reduced && node.detail == OP_ADDF) // A sum is never -0.
@@ -130,6 +130,9 @@ static int import_reduction(Loop *loop, Node node, int value) {
     return value;
   node.operands[0] = value;
   int64_t length = loop_row_elements(loop);
+  if (!length)
+    return body_leaf(body, OP_CONSTANT, node.type,
+                     reduction_identity((Opcode)node.detail, node.type));
   return counts_steps(body, &node) && length != DYNAMIC
              ? body_leaf(body, OP_CONSTANT, node.type, bits_of_integer(node.type, length))
              : body_add(body, node);

@@ -67,9 +67,22 @@ static int read_expanded_op(Body *body, MlirOperation op, const int operands[3])
   return NO_NODE;
 }
 
+// A body has only the bits of an fp8. From f64, going through f32 would round twice.
+static int read_fp8_op(Body *body, MlirOperation op, const int operands[3]) {
+  NpuType from = type_of(operand(op, 0)), to = type_of(result(op, 0));
+  if (op_is(op, "arith.bitcast"))
+    return operands[0];
+  if (op_is(op, "arith.select"))
+    return body_apply(body, OP_SELECT, operands[0], operands[1], operands[2]);
+  bool rounds = op_is(op, "arith.truncf") && from != NPU_F64 && !attribute(op, "roundingmode").ptr;
+  return rounds || op_is(op, "arith.extf") ? body_convert(body, operands[0], from, to) : NO_NODE;
+}
+
 int body_read_op(Body *body, MlirOperation op, const int operands[3]) {
   if (result_count(op) != 1 || type_of(result(op, 0)) == NPU_NO_TYPE)
     return NO_NODE;
+  if (operand_count(op) && (is_fp8(type_of(operand(op, 0))) || is_fp8(type_of(result(op, 0)))))
+    return read_fp8_op(body, op, operands);
   Opcode code = opcode_named(glue_op_name(op));
   if (code == NO_OPCODE)
     return read_expanded_op(body, op, operands);

@@ -40,7 +40,8 @@ Loop *reduction_read(LoopReader *reader, MlirOperation op) {
   bool is_linalg = op_is(op, "linalg.softmax");
   const GraphOp *row = is_linalg ? graph_op_named(ref("softmax")) : graph_op_of(op);
   MlirValue source = operand(op, 0);
-  if (result_count(op) != 1 || (is_linalg && !is_float(type_of(source))))
+  if (result_count(op) != 1 ||
+      (is_linalg && (!is_float(type_of(source)) || is_fp8(type_of(source)))))
     return NULL;
   unsigned dims = is_linalg ? 1U << integer_attribute(op, "dimension") : listed_axes(op, "axes");
   Size sizes[NPU_MAX_RANK];

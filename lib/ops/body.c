@@ -1,5 +1,6 @@
 #include "ops/body.h"
 
+#include "ops/fp8.h"
 #include "support/map.h"
 
 #include <math.h>
@@ -223,6 +224,8 @@ static int convert_float(Body *body, int node, NpuType from, NpuType to) {
 }
 
 int body_convert(Body *body, int node, NpuType from, NpuType to) {
+  if (from != to && (is_fp8(from) || is_fp8(to)))
+    return convert_fp8(body, node, from, to);
   if (TYPES[from].signless == TYPES[to].signless)
     return node;
   if (from == NPU_INDEX)

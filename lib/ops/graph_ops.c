@@ -135,7 +135,25 @@ static bool reject_float_parameters(MlirOperation op, const GraphOp *row, NpuTyp
   return true;
 }
 
+// As in PyTorch, an fp8 tensor has no arithmetic and no promotion.
+static bool has_fp8_arithmetic(MlirOperation op, const GraphOp *row) {
+  if (op_is(op, "npu.convert_element_type") || op_is(op, "npu.clone"))
+    return false;
+  if (op_is(op, "npu.where") && is_shaped(operand(op, 1)) && is_shaped(operand(op, 2)) &&
+      type_of(operand(op, 1)) == type_of(operand(op, 2)))
+    return false;
+  for (int i = 0; i < operand_count(op); i++)
+    if (is_fp8(type_of(operand(op, i))))
+      return true;
+  return keeps_declared_type(row) && is_fp8(type_of(result(op, 0)));
+}
+
 NpuType graph_common_type(MlirOperation op, const GraphOp *row) {
+  if (has_fp8_arithmetic(op, row)) {
+    fail(location_of(op), "'%s' is not defined for fp8; convert with npu.convert_element_type",
+         op_name(op));
+    return NPU_NO_TYPE;
+  }
   NpuType common = keeps_declared_type(row) ? type_of(result(op, 0)) : promote_operands(op, row);
   if (common == NPU_NO_TYPE)
     fail(location_of(op),

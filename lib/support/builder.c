@@ -60,8 +60,9 @@ MlirValue build_index(Builder *builder, int64_t value) {
 MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type) {
   if (type_of(scalar) == type)
     return scalar;
-  return BUILD_VALUE(builder, "builtin.unrealized_conversion_cast", OPERANDS(scalar),
-                     RESULT(mlir_type(builder->context, type)));
+  bool is_bitcast = is_fp8(type) || is_fp8(type_of(scalar));
+  return BUILD_VALUE(builder, is_bitcast ? "arith.bitcast" : "builtin.unrealized_conversion_cast",
+                     OPERANDS(scalar), RESULT(mlir_type(builder->context, type)));
 }
 
 MlirValue build_shape_cast(Builder *builder, MlirValue value, MlirType type) {

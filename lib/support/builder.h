@@ -51,7 +51,7 @@ MlirValue build_constant(Builder *builder, NpuType type, Bits bits);
 // A constant tensor, of a static shape, that repeats one number.
 MlirValue build_splat(Builder *builder, MlirType type, Bits bits);
 MlirValue build_index(Builder *builder, int64_t value);
-// Converts between an unsigned scalar and the signless one that arith works on.
+// Converts between an unsigned or fp8 scalar and the signless one that arith works on.
 MlirValue build_sign_cast(Builder *builder, MlirValue scalar, NpuType type);
 // Casts a tensor or memref to a type that differs only in which sizes are known.
 MlirValue build_shape_cast(Builder *builder, MlirValue value, MlirType type);

@@ -2,6 +2,7 @@
 
 #include "mlir-c/BuiltinAttributes.h"
 #include "mlir-c/BuiltinTypes.h"
+#include "support/arena.h"
 #include "support/glue.h"
 
 #include <float.h>
@@ -24,6 +25,8 @@ const TypeInfo TYPES[] = {
     [NPU_BF16] = {"bf16", 16, 2, CATEGORY_FLOAT, false, NPU_BF16, 0x1.fep127, 0x1p-7},
     [NPU_F32] = {"f32", 32, 4, CATEGORY_FLOAT, false, NPU_F32, FLT_MAX, FLT_EPSILON},
     [NPU_F64] = {"f64", 64, 8, CATEGORY_FLOAT, false, NPU_F64, DBL_MAX, DBL_EPSILON},
+    [NPU_F8E4M3FN] = {"f8E4M3FN", 8, 1, CATEGORY_FLOAT, false, NPU_I8, 448, 0x1p-3},
+    [NPU_F8E5M2] = {"f8E5M2", 8, 1, CATEGORY_FLOAT, false, NPU_I8, 57344, 0x1p-2},
     [NPU_NO_TYPE] = {"an unknown type", 64, 8, CATEGORY_INTEGER, false, NPU_NO_TYPE, 0, 0},
 };
 
@@ -50,11 +53,13 @@ static NpuType scalar_type(MlirType type) {
     return mlirIntegerTypeIsSigned(type)
                ? NPU_NO_TYPE
                : integer_type((int)mlirIntegerTypeGetWidth(type), mlirIntegerTypeIsUnsigned(type));
-  return mlirTypeIsAIndex(type)  ? NPU_INDEX
-         : mlirTypeIsAF16(type)  ? NPU_F16
-         : mlirTypeIsABF16(type) ? NPU_BF16
-         : mlirTypeIsAF64(type)  ? NPU_F64
-                                 : NPU_NO_TYPE;
+  return mlirTypeIsAIndex(type)          ? NPU_INDEX
+         : mlirTypeIsAF16(type)          ? NPU_F16
+         : mlirTypeIsABF16(type)         ? NPU_BF16
+         : mlirTypeIsAF64(type)          ? NPU_F64
+         : mlirTypeIsAFloat8E4M3FN(type) ? NPU_F8E4M3FN
+         : mlirTypeIsAFloat8E5M2(type)   ? NPU_F8E5M2
+                                         : NPU_NO_TYPE;
 }
 
 NpuType element_type(MlirType type) { return scalar_type(glue_element_type(type)); }
@@ -73,6 +78,10 @@ MlirType mlir_type(MlirContext context, NpuType type) {
     return mlirF32TypeGet(context);
   case NPU_F64:
     return mlirF64TypeGet(context);
+  case NPU_F8E4M3FN:
+    return mlirFloat8E4M3FNTypeGet(context);
+  case NPU_F8E5M2:
+    return mlirFloat8E5M2TypeGet(context);
   default:
     return TYPES[type].signless == type
                ? mlirIntegerTypeGet(context, (unsigned)TYPES[type].bits)
@@ -95,7 +104,29 @@ static double round_to_bf16(double value) {
   return ldexp(nearbyint(ldexp(value, -unit)), unit);
 }
 
+enum { FP8_SIGN = 0x80, FP8_NAN = 0x7F, E5M2_INFINITY = 0x7C };
+
+// Codes rise with their values, by one for each unit in the last place. Rounds to nearest even.
+static Bits fp8_of_double(NpuType type, double value) {
+  int fraction = type == NPU_F8E5M2 ? 2 : 3, least = type == NPU_F8E5M2 ? -14 : -6;
+  double size = fmin(fabs(value), 2 * TYPES[type].largest);
+  int exponent = size < ldexp(1, least) ? least : ilogb(size);
+  int64_t code = ((exponent - least) << fraction) + lrint(ldexp(size, fraction - exponent));
+  code = isnan(value) ? FP8_NAN : min64(code, type == NPU_F8E5M2 ? E5M2_INFINITY : FP8_NAN);
+  return (Bits)code | (signbit(value) ? FP8_SIGN : 0);
+}
+
+static double fp8_to_double(NpuType type, Bits bits) {
+  if (type == NPU_F8E5M2) // It is the upper half of an f16.
+    return (double)(Number){bits << 8}.f16;
+  int exponent = (int)(bits >> 3 & 15), fraction = (int)(bits & 7);
+  double size = exponent ? ldexp(8 + fraction, exponent - 10) : ldexp(fraction, -9);
+  return (bits & FP8_NAN) == FP8_NAN ? NAN : copysign(size, bits & FP8_SIGN ? -1 : 1);
+}
+
 Bits bits_of_double(NpuType type, double value) {
+  if (is_fp8(type))
+    return fp8_of_double(type, value);
   Number number = {0};
   if (type == NPU_F64)
     number.f64 = value;
@@ -107,6 +138,8 @@ Bits bits_of_double(NpuType type, double value) {
 }
 
 double bits_to_double(NpuType type, Bits bits) {
+  if (is_fp8(type))
+    return fp8_to_double(type, bits);
   Number number = {type == NPU_BF16 ? bits << 16 : bits};
   return type == NPU_F64 ? number.f64 : type == NPU_F16 ? (double)number.f16 : (double)number.f32;
 }

@@ -24,6 +24,8 @@ static inline bool type_in(TypeSet set, NpuType type) { return (set & type_bit(t
 
 static inline bool is_float(NpuType type) { return TYPES[type].category == CATEGORY_FLOAT; }
 static inline bool is_half(NpuType type) { return type == NPU_F16 || type == NPU_BF16; }
+// A body holds one as the i8 of its bits, as it does an unsigned integer.
+static inline bool is_fp8(NpuType type) { return type == NPU_F8E4M3FN || type == NPU_F8E5M2; }
 static inline NpuType compute_type(NpuType type) { return is_half(type) ? NPU_F32 : type; }
 
 // These give NPU_NO_TYPE for any type that is not in the table.

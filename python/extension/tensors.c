@@ -11,12 +11,14 @@ static NpuType type_for(int code, int bits) {
   static const NpuType floats[] = {NPU_NO_TYPE, NPU_F16, NPU_F32, NPU_F64};
   if (size < 0)
     return NPU_NO_TYPE;
-  return code == kDLInt      ? (NpuType)(NPU_I8 + size)
-         : code == kDLUInt   ? (NpuType)(NPU_U8 + size)
-         : code == kDLFloat  ? floats[size]
-         : code == kDLBfloat ? NPU_BF16
-         : code == kDLBool   ? NPU_BOOL
-                             : NPU_NO_TYPE;
+  return code == kDLInt             ? (NpuType)(NPU_I8 + size)
+         : code == kDLUInt          ? (NpuType)(NPU_U8 + size)
+         : code == kDLFloat         ? floats[size]
+         : code == kDLBfloat        ? NPU_BF16
+         : code == kDLFloat8_e4m3fn ? NPU_F8E4M3FN
+         : code == kDLFloat8_e5m2   ? NPU_F8E5M2
+         : code == kDLBool          ? NPU_BOOL
+                                    : NPU_NO_TYPE;
 }
 
 static const DLPackExchangeAPI *exchange_table(PyObject *object) {
@@ -115,7 +117,7 @@ bool read_number(PyObject *object, NpuType type, int64_t *storage, NpuTensor *te
     float narrow = (float)wide;
     memcpy(storage, type == NPU_F64 ? (void *)&wide : (void *)&narrow,
            type == NPU_F64 ? sizeof wide : sizeof narrow);
-  } else if (type == NPU_F16 || type == NPU_BF16) {
+  } else if (is_half(type) || is_fp8(type)) {
     return read_tensor(object, false, tensor);
   } else {
     *storage = type == NPU_BOOL ? PyObject_IsTrue(object) : read_integer(object, type);

@@ -44,6 +44,7 @@ class _Exporter(Translator):
 
     def __init__(self, traced: GraphModule, device: torch.device) -> None:
         super().__init__(traced, device, [*ELEMENT_TYPES.values()])
+        self.has_memory = False
         self.written = set(_written(traced.graph))
         self.weights: list[torch.Tensor] = []
         self.known: dict[int, Value] = {}  # Each weight's place, by its identity.

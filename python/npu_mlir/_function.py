@@ -9,17 +9,18 @@ from npu_mlir import _C
 # In the order of NpuType.
 TYPE_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("int64", "float16", "bfloat16", "float32", "float64"),
+    *("int64", "float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"),
 )
+NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 def _allocate_array(sizes: tuple[int, ...], strides: tuple[int, ...], name: str) -> Any:
     import numpy
 
-    if name == "bfloat16":  # NumPy has no such type.
+    if name in NOT_IN_NUMPY:
         import torch
 
-        return torch.empty_strided(sizes, strides, dtype=torch.bfloat16, device="cpu")
+        return torch.empty_strided(sizes, strides, dtype=getattr(torch, name), device="cpu")
     order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
     return numpy.empty([sizes[dim] for dim in order], name).transpose(numpy.argsort(order))
 
@@ -49,17 +50,17 @@ def _as_array(value: Any, name: str, is_written: bool) -> Any:
         return numpy.from_dlpack(value)
     if is_written:
         raise TypeError(f"a memref argument must be an array, not {type(value).__name__}")
-    if name == "bfloat16":
+    if name in NOT_IN_NUMPY:
         import torch
 
-        return torch.tensor(value, dtype=torch.bfloat16, device="cpu")
+        return torch.tensor(value, dtype=getattr(torch, name), device="cpu")
     return numpy.asarray(value, name)
 
 
 class Function:
     """A compiled function. One result is returned as it is, and several as a tuple.
 
-    Results are NumPy arrays, or PyTorch tensors for bf16. Memref arguments are written in place.
+    Results are NumPy arrays, or PyTorch tensors for bf16 and fp8. Memrefs are written in place.
     """
 
     def __init__(self, program: _C.Program) -> None:
@@ -70,7 +71,7 @@ class Function:
     def __call__(self, *args: Any) -> Any:
         converted = list(args)
         for i, (kind, rank, is_memref) in enumerate(self._arguments[: len(args)]):
-            if rank >= 0 or TYPE_NAMES[kind].endswith("float16"):
+            if rank >= 0 or TYPE_NAMES[kind] in ("float16", *NOT_IN_NUMPY):
                 converted[i] = _as_array(args[i], TYPE_NAMES[kind], bool(is_memref))
         values = [
             value.item() if rank < 0 else value

@@ -20,6 +20,8 @@ ELEMENT_TYPES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.float8_e4m3fn: "f8E4M3FN",
+    torch.float8_e5m2: "f8E5M2",
 }
 MAX_RANK = _C.MAX_RANK
 OBJECT = "!npu.object"

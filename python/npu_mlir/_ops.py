@@ -3,17 +3,19 @@
 An ATen op with the name of a graph op passes its arguments in order. The rest are listed here.
 """
 
+import functools
 import math
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from npu_mlir import _C
+from npu_mlir._calls import nodes_in
 from npu_mlir._layouts import check_broadcast
-from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of, shaped
+from npu_mlir._mlir import Body, Unsupported, Value, element_of, shape_of
 
 aten = torch.ops.aten
 
@@ -26,6 +28,8 @@ class Row(NamedTuple):
 
 
 GRAPH_OPS = {name: Row(*rest) for name, *rest in _C.graph_ops()}
+FP8 = {torch.float8_e4m3fn, torch.float8_e5m2}
+MOVES_FP8 = ("_to_copy", "clone", "lift_fresh_copy", "copy", "embedding", "index", "index_select")
 RENAMED = {
     "prims::fma": "fma",  # Dynamo writes an in-place op whose factor is a tensor with it.
     "sgn": "sign",
@@ -40,6 +44,7 @@ RENAMED = {
 class Reader(Protocol):
     element_types: Sequence[str]  # The target's.
     body: Body
+    has_memory: bool  # Whether a translator may give a memref that it has filled itself.
 
     def read(self, argument: Any) -> Value: ...
     def read_size(self, size: Node) -> Value: ...
@@ -125,9 +130,21 @@ def is_translated(op: Any) -> bool:
     return base_name(op) in TRANSLATORS or base_name(op) in GRAPH_OPS
 
 
+def _check_fp8(call: Call) -> None:
+    """It is only stored and converted. A device that lacks it would have to copy it to the host."""
+    nodes = nodes_in([*call.arguments.values()])
+    examples = tree_leaves((call.result, [node.meta.get("val") for node in nodes]))
+    for dtype in FP8 & {each.dtype for each in examples if isinstance(each, torch.Tensor)}:
+        if call.name not in MOVES_FP8:
+            raise Unsupported(f"kernels do not compute with {dtype}")
+        if element_of(dtype) not in call.reader.element_types and not call.result.is_cpu:
+            raise Unsupported(f"the target lacks {dtype}")
+
+
 def translate(call: Call) -> Value | Sequence[Value | None]:
     if call.arguments.get("pin_memory"):
         raise Unsupported("it pins memory")
+    _check_fp8(call)
     if call.name in TRANSLATORS:
         return TRANSLATORS[call.name](call)
     return call.apply(call.name, *call.arguments.values())
@@ -201,12 +218,27 @@ def _device_of(source: Any) -> torch.device:
     return value.device if isinstance(value, torch.Tensor) else torch.device("cpu")
 
 
+@functools.cache
+def _saturates() -> bool:
+    """Whether this PyTorch gives the largest e4m3fn beyond its range, where older ones give NaN."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        return bool(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isfinite())
+
+
+def _convert(call: Call, source: Any) -> Value:
+    body, value, dtype = call.reader.body, call.reader.read(source), call.result.dtype
+    if dtype == torch.float8_e4m3fn and value.element != element_of(dtype) and _saturates():
+        limits = [body.number(sign * torch.finfo(dtype).max) for sign in (-1, 1)]
+        value = body.op("clamp", [body.convert(value, "f32"), *limits], "f32", value.dims)
+    return body.convert(value, element_of(dtype))
+
+
 @translates("_to_copy", "clone", "lift_fresh_copy")
 def _cast(call: Call) -> Value:
     source = call.arguments["self"]
     if _device_of(source) != call.result.device:
         raise Unsupported("it copies between devices")
-    return call.reader.body.convert(call.reader.read(source), element_of(call.result.dtype))
+    return _convert(call, source)
 
 
 @translates("copy")
@@ -216,7 +248,7 @@ def _copy(call: Call) -> Value:
         raise Unsupported("it copies between devices")
     if isinstance(source, Node) and isinstance(source.meta["val"], torch.Tensor):
         check_broadcast(source.meta["val"], call.result)
-    value = body.convert(call.reader.read(source), element_of(call.result.dtype))
+    value = _convert(call, source)
     like = call.reader.read(call.arguments["self"])
     if len(value.dims) > len(like.dims):
         raise Unsupported("it drops dimensions")
@@ -274,75 +306,3 @@ def _arange(call: Call) -> Value:
         return call.make("arange", start, step, sizes=sizes)
     wide = body.op("arange", [reader.read(start), reader.read(step), *sizes], "f64", (length,))
     return body.convert(wide, element_of(call.result.dtype))
-
-
-# MLIR has no words for these.
-SPECIAL_BITS = {
-    "f16": {"inf": "0x7C00", "-inf": "0xFC00", "nan": "0x7E00"},
-    "bf16": {"inf": "0x7F80", "-inf": "0xFF80", "nan": "0x7FC0"},
-    "f32": {"inf": "0x7F800000", "-inf": "0xFF800000", "nan": "0x7FC00000"},
-    "f64": {"inf": "0x7FF0000000000000", "-inf": "0xFFF0000000000000", "nan": "0x7FF8000000000000"},
-}
-
-
-def _check_assembled_in_kernels(call: Call) -> None:
-    element = element_of(call.result.dtype)
-    if call.reader.is_on_host(call.result) or element not in call.reader.element_types:
-        raise Unsupported("it would run on the host")
-
-
-def _fill_scalar(body: Body, fill: Any, dtype: torch.dtype) -> Value:
-    """Eager refuses a value that overflows, and may round a half's twice."""
-    element = element_of(dtype)
-    limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
-    if math.isfinite(fill) and not limits.min <= fill <= limits.max:
-        raise Unsupported("its fill value overflows")
-    if not dtype.is_floating_point:
-        if not math.isfinite(fill):
-            raise Unsupported("its fill value overflows")
-        return body.add(f"arith.constant {int(fill)} : {element}", element)
-    narrow = (
-        struct.unpack("f", struct.pack("f", fill))[0] if dtype != torch.float64 else float(fill)
-    )
-    literal = f"{narrow:.17e}" if math.isfinite(narrow) else SPECIAL_BITS[element][str(narrow)]
-    return body.add(f"arith.constant {literal} : {element}", element)
-
-
-@translates("constant_pad_nd")
-def _pad(call: Call) -> Value:
-    body, (source, amounts, fill) = call.reader.body, call.arguments.values()
-    value, shape = call.reader.read(source), shape_of(call.result)
-    if any(isinstance(each, Node) for each in (*amounts, fill)) or min(amounts, default=-1) < 0:
-        raise Unsupported("it is not pointwise")
-    if value.element in ("i1", "ui8"):
-        raise Unsupported("it is not pointwise")
-    _check_assembled_in_kernels(call)
-    number = _fill_scalar(body, fill, call.result.dtype)
-    low, high = ([0] * (len(shape) - len(amounts) // 2) + amounts[i::2][::-1] for i in (0, 1))
-    if any(size is None and a + b for size, a, b in zip(shape, low, high, strict=True)):
-        raise Unsupported("it is not pointwise")
-    indices = ", ".join(f"%at{dim}: index" for dim in range(len(shape)))
-    region = f"{{ ^fill({indices}): tensor.yield {number.name} : {number.type} }}"
-    types = f"{value.type} to {shaped('tensor', shape, value.element)}"
-    return body.add(
-        f"tensor.pad {value.name} low{low} high{high} {region} : {types}", value.element, shape
-    )
-
-
-MOST_PARTS = 8
-
-
-@translates("cat")
-def _concatenate(call: Call) -> Value:
-    body, element, shape = call.reader.body, element_of(call.result.dtype), shape_of(call.result)
-    dim = call.arguments["dim"] % len(shape)
-    _check_assembled_in_kernels(call)
-    parts = [call.reader.read(part) for part in call.arguments["tensors"][: MOST_PARTS + 1]]
-    if len(parts) > MOST_PARTS or any(
-        len(part.dims) != len(shape) or not part.dims[dim] for part in parts
-    ):
-        raise Unsupported("it is not pointwise")
-    parts = [part if part.element == element else body.convert(part, element) for part in parts]
-    names, types = ", ".join(p.name for p in parts), ", ".join(p.type for p in parts)
-    result = shaped("tensor", shape, element)
-    return body.add(f"tensor.concat dim({dim}) {names} : ({types}) -> {result}", element, shape)

@@ -16,6 +16,7 @@ from torch.fx import GraphModule, Node
 
 from npu_mlir import (  # noqa: F401 (translators)
     _C,
+    _assembly,
     _calls,
     _gathers,
     _layouts,
@@ -83,7 +84,7 @@ class Translator:
         self, module: GraphModule, device: torch.device, element_types: Sequence[str]
     ) -> None:
         self.module, self.device, self.element_types = module, device, element_types
-        self.moves_convolutions = False
+        self.moves_convolutions, self.has_memory = False, True
         self.body = Body("")
         self.lines: list[str] = []
         self.parameters: list[str] = []
@@ -297,8 +298,8 @@ class Translator:
         self.compiled.append(node)
 
     def add_buffer(self, value: Value | None, example: Any) -> Value | None:
-        if value is None:
-            return None
+        if value is None or value.kind == "memref":
+            return value
         order = _layouts.dense_order(example)
         if order is None:
             raise Unsupported("its result has gaps in memory")

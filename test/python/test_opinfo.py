@@ -16,7 +16,11 @@ COMPOSITES = {
     *("char", "short", "int", "long", "__radd__", "__rsub__", "__rmul__", "__rdiv__", "__rmod__"),
     *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack", "tril", "triu"),
 }
-POINTWISE = [name for name, each in TRANSLATORS.items() if each.__module__ == "npu_mlir._ops"]
+POINTWISE = [
+    name
+    for name, each in TRANSLATORS.items()
+    if each.__module__ in ("npu_mlir._ops", "npu_mlir._assembly")
+]
 CLAIMED = {*GRAPH_OPS, *POINTWISE, *RENAMED, *COMPOSITES}
 OPS = [
     op

@@ -204,3 +204,54 @@ def test_norms_of_images_train_as_in_eager(layout, dtype):
     for got, want in zip(*results, strict=True):
         torch.testing.assert_close(got, want, rtol=0, atol=bound * max(want.abs().max().item(), 20))
     assert [op.__name__ for op in tally.left] == ["avg_pool2d_backward.default"]
+
+
+def test_a_cache_grows_in_kernels():
+    def fn(cache, new):
+        return torch.cat([cache, new * 2], 2), torch.cat([torch.empty(0), new + 1, cache], -2)
+
+    calls = lambda: [(normal(2, 3, n, 16), normal(2, 3, 1, 16)) for n in (5, 6, 70)]
+    tally = check(fn, calls, dynamic=True)
+    assert (tally.graphs, tally.left) == (1, [torch.ops.aten.empty.memory_format])
+
+
+@pytest.mark.parametrize("cut", [slice(8), slice(8, None), slice(3, -4), slice(None), slice(99)])
+def test_the_gradient_of_a_slice_is_a_kernel(cut):
+    fn = lambda x, seed: torch.func.vjp(lambda x: x[:, cut], x)[1](seed)[0] + 1
+    tensors = normal(5, 16, 3), whole_numbers(5, 16, 3)[:, cut]
+    got, tally = run_without_dynamo(fn, *tensors)
+    assert_same(got, fn(*tensors))
+    assert not tally.left
+
+
+FP8 = [torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+@pytest.mark.parametrize("target", [None, "cpu"])
+@pytest.mark.parametrize("small", FP8)
+def test_fp8_casts_are_eager_s(small, target):
+    """Each f16 and the two f32 values beside it cover every tie, and both sides of it."""
+    halves = torch.arange(-(1 << 15), 1 << 15).short().view(torch.float16).float()
+    wide = torch.cat(
+        [halves, halves.nextafter(halves * 2), halves.nextafter(halves / 2), halves * 9]
+    )
+    codes = torch.arange(256).byte().view(small)
+
+    def fn(wide, codes):
+        narrowed = (wide, wide.bfloat16(), wide.double(), codes.float().int(), codes.to(FP8[0]))
+        return *(each.to(small) for each in narrowed), codes.half(), codes.view(16, 16).t().clone()
+
+    got, tally = run_without_dynamo(fn, wide, codes, target=target)
+    assert_same([each.float() for each in got], [each.float() for each in fn(wide, codes)])
+    assert not tally.left
+
+
+def test_quantising_to_fp8_is_part_of_the_norm():
+    def fn(x, weight):
+        scale = (normed := rms_norm(x, weight).float()).abs().amax(-1, keepdim=True) / 448
+        return (normed / scale).to(FP8[0]), scale
+
+    tensors = normal(7, 300, dtype=BF16), normal(300, dtype=BF16)
+    (codes, _), tally = run_without_dynamo(fn, *tensors, target="cpu")
+    torch.testing.assert_close(codes.float(), fn(*tensors)[0].float(), rtol=0.13, atol=0.01)
+    assert (codes.dtype, tally.launches) == (FP8[0], 1)

@@ -14,10 +14,12 @@
 enum { MAGIC_BYTES = sizeof MAGIC - 1, LENGTH_AT = MAGIC_BYTES + 2, DATA_ALIGNMENT = 64 };
 
 // NumPy has no bf16. Arrays of ml_dtypes, which JAX uses, are saved as two raw bytes.
+// An fp8 is one raw byte, which is read as f8E4M3FN.
 static const char *const CODES[NPU_NO_TYPE] = {
-    [NPU_BOOL] = "b1", [NPU_I8] = "i1",  [NPU_I16] = "i2", [NPU_I32] = "i4", [NPU_I64] = "i8",
-    [NPU_U8] = "u1",   [NPU_U16] = "u2", [NPU_U32] = "u4", [NPU_U64] = "u8", [NPU_F16] = "f2",
-    [NPU_BF16] = "V2", [NPU_F32] = "f4", [NPU_F64] = "f8"};
+    [NPU_BOOL] = "b1", [NPU_I8] = "i1",       [NPU_I16] = "i2",   [NPU_I32] = "i4",
+    [NPU_I64] = "i8",  [NPU_U8] = "u1",       [NPU_U16] = "u2",   [NPU_U32] = "u4",
+    [NPU_U64] = "u8",  [NPU_F16] = "f2",      [NPU_BF16] = "V2",  [NPU_F32] = "f4",
+    [NPU_F64] = "f8",  [NPU_F8E4M3FN] = "V1", [NPU_F8E5M2] = "V1"};
 
 static const char *skip(const char *at, const char *bytes) { return at + strspn(at, bytes); }
 

@@ -9,10 +9,14 @@
 
 enum { LENGTH_BYTES = 8, MOST_HEADER_BYTES = 100000000 };
 
-static const char *const NAMES[NPU_NO_TYPE] = {
-    [NPU_BOOL] = "BOOL", [NPU_I8] = "I8",   [NPU_I16] = "I16", [NPU_I32] = "I32", [NPU_I64] = "I64",
-    [NPU_U8] = "U8",     [NPU_U16] = "U16", [NPU_U32] = "U32", [NPU_U64] = "U64", [NPU_F16] = "F16",
-    [NPU_BF16] = "BF16", [NPU_F32] = "F32", [NPU_F64] = "F64"};
+static const char *const NAMES[NPU_NO_TYPE] = {[NPU_BOOL] = "BOOL",     [NPU_I8] = "I8",
+                                               [NPU_I16] = "I16",       [NPU_I32] = "I32",
+                                               [NPU_I64] = "I64",       [NPU_U8] = "U8",
+                                               [NPU_U16] = "U16",       [NPU_U32] = "U32",
+                                               [NPU_U64] = "U64",       [NPU_F16] = "F16",
+                                               [NPU_BF16] = "BF16",     [NPU_F32] = "F32",
+                                               [NPU_F64] = "F64",       [NPU_F8E4M3FN] = "F8_E4M3",
+                                               [NPU_F8E5M2] = "F8_E5M2"};
 
 static bool read_type(const char *name, Array *array) {
   for (NpuType type = NPU_BOOL; type < NPU_NO_TYPE; type++)

@@ -5,6 +5,7 @@
 //   npu.kernel @f_kernel(%x: memref<?xf32>, %factor: f32, %y: memref<?xf32>) tile 8192 blocks 40
 //   {..} %y = npu.launch @f_kernel ins(%x, %factor : ..) outs(%alloc : ..) -> tensor<?xf32>
 #include "kernel/fit.h"
+#include "kernel/stages.h"
 #include "passes/buffers/destinations.h"
 #include "passes/fuse/assemble.h"
 #include "passes/fuse/fusion.h"
@@ -13,10 +14,13 @@
 #include "passes/passes.h"
 
 static bool is_empty(const Loop *loop) {
+  unsigned empty = 0;
   for (int i = 0; i < loop->rank; i++)
-    if (loop->sizes[i].constant == 0 && !is_reduced(loop, i))
-      return true;
-  return false;
+    empty |= loop->sizes[i].constant == 0 ? 1U << i : 0;
+  FOR_EACH (output, loop->outputs) // An empty row still has a result.
+    if (!(access_axes(output) & empty))
+      return false;
+  return true;
 }
 
 static void replace_with_allocations(Job *job, const Loop *loop) {
