@@ -38,6 +38,7 @@ extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC, HOST_SPEC;
 extern PyTypeObject *ProgramType, *DeviceType, *HostType;
 
 extern PyType_Spec KERNELS_SPEC;
+extern PyMethodDef PRODUCT_FUNCTIONS[];
 
 // NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.
 bool device_launch(PyObject *device, int kernel, const NpuTensor *const *arguments, int count);

@@ -128,6 +128,8 @@ PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python
   PyObject *kernels_type = PyType_FromSpec(&KERNELS_SPEC);
   if (module && PyModule_AddObjectRef(module, "Kernels", kernels_type))
     Py_CLEAR(module);
+  if (module && PyModule_AddFunctions(module, PRODUCT_FUNCTIONS))
+    Py_CLEAR(module);
   Py_XDECREF(kernels_type);
   Py_XDECREF(call_type);
   return module;

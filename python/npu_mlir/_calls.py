@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node, map_arg
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from npu_mlir import _C
+from npu_mlir import _C, _cpu_products
 from npu_mlir._layouts import hint, share_storage
 
 NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
@@ -153,6 +153,8 @@ def _function_of(node: Node) -> Callable[..., Any]:
         return torch.reshape  # Tracing makes a view of it, by strides that may be wrong.
     if type(op) is not torch._ops.OpOverload:
         return op
+    if own := _cpu_products.stand_in(node):
+        return own
     if op.namespace != "aten" or torch.Tag.inplace_view in op.tags:
         return op._op
     key = op, _form(node.args), _form([*node.kwargs.values()]), *node.kwargs

@@ -1,6 +1,7 @@
-// Products run in oneDNN, or without it in plain loops. Stock MLIR's own loops check both.
+// Products run in our own code, in oneDNN, or in plain loops. Stock MLIR's own loops check each.
 // RUN: %check_all %s
-// RUN: env NPU_MLIR_ONEDNN=0 %check_all %s
+// RUN: env NPU_MLIR_CPU=x86-64-v2 %check_all %s
+// RUN: env NPU_MLIR_CPU=x86-64-v2 NPU_MLIR_ONEDNN=0 %check_all %s
 
 func.func @matmul(%a: tensor<?x33xf32>, %b: tensor<33x17xf32>, %c: tensor<?x17xf32>) -> tensor<?x17xf32> {
   %y = linalg.matmul ins(%a, %b : tensor<?x33xf32>, tensor<33x17xf32>) outs(%c : tensor<?x17xf32>) -> tensor<?x17xf32>

@@ -1,6 +1,8 @@
-// oneDNN multiplies, where it is installed. It is 40 MB, and only whole models need it, so it is
-// loaded at the first product and not linked.
+// On the CPUs that our own products leave, oneDNN multiplies where it is installed. It is 40 MB,
+// and only whole models need it, so it is loaded at the first product and not linked.
 #include "backend/cpu/gemm.h"
+
+#include "npu/Products.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -66,11 +68,23 @@ static void multiply_row(Matrix a, Matrix b, Matrix c, int64_t row) {
   }
 }
 
+static NpuTensor as_tensor(Matrix matrix) {
+  return (NpuTensor){.data = matrix.data,
+                     .type = NPU_F32,
+                     .rank = 2,
+                     .sizes = {matrix.rows, matrix.columns},
+                     .strides = {matrix.row_step, matrix.column_step}};
+}
+
 bool gemm(Matrix a, Matrix b, Matrix c) {
   INVARIANT(is_plain_matrix(a) && is_plain_matrix(b) && is_plain_matrix(c),
             "gemm takes plain matrices");
   if (!is_row_major(c))
     return gemm(transposed(b), transposed(a), transposed(c));
+  if (npuHasProducts()) {
+    NpuTensor left = as_tensor(a), right = as_tensor(b), sums = as_tensor(c);
+    return npuMultiply(&sums, &left, &right, &sums);
+  }
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, load_library);
   if (library_sgemm)

@@ -1,0 +1,19 @@
+// Shares the blocks of a result among threads. No sum is split, so their count changes no bit.
+#ifndef NPU_BACKEND_CPU_PRODUCTS_SHARES_H
+#define NPU_BACKEND_CPU_PRODUCTS_SHARES_H
+
+#include "backend/cpu/products/tiles.h"
+
+// `batch` results, each of `rows` by `columns`.
+typedef struct {
+  int64_t batch, rows, columns, depth;
+  int64_t most_rows;   // Of a block.
+  size_t extra_bytes;  // What each thread needs after its Scratch.
+  const void *context; // For `run`.
+  void (*run)(const void *context, int64_t item, Block block, Scratch *scratch);
+} Shares;
+
+// False if memory runs out.
+bool run_shares(const Shares *shares);
+
+#endif
