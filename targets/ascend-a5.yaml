@@ -19,7 +19,7 @@ lacks:
 # Measured with triton-ascend 3.6.0.post4, from the size that it reports for a tile that is too large.
 # tools/ascend_sweep.py shows how well they hold.
 workspace:
-  broadcast: 0 # It has registers, which hold what varies along only one side of a tile.
+  broadcast: 2
   transposed: 4
   strided_load: 4
   strided_store: 4
@@ -28,4 +28,5 @@ workspace:
   math.log: 4
   linalg.index: 4
   tensor.extract: 12
-  npu.reduce: 4
+  arith.select: 4
+  npu.reduce: 10

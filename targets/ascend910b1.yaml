@@ -26,7 +26,7 @@ workspace:
   byte_result: 9
   arith.cmpi: 4
   arith.xori: 4
-  arith.select: 2
+  arith.select: 4
   math.roundeven: 8
   math.trunc: 8
   math.exp: 4

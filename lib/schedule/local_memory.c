@@ -105,6 +105,8 @@ int64_t local_bytes(const Target *target, const Schedule *schedule) {
   int64_t bytes = peak_bytes(&planner);
   for (int operand = 0; operand < loop_operand_count(loop); operand++)
     bytes += transfer_bytes(&planner, operand);
+  for (int n = 0; n < loop->body.nodes.count; n++) // Each lane's number is computed only once.
+    bytes += node_at(&loop->body, n)->op == OP_INDEX ? value_bytes(&planner, n) : 0;
   if (!loop->reduced || tile_count(schedule, REDUCED) == 1)
     return bytes;
   Staging staging = loop_staging(loop->body.arena, loop);
@@ -117,5 +119,5 @@ int64_t local_bytes(const Target *target, const Schedule *schedule) {
             buffer_bytes(&planner, whole_tile(&planner), TYPES[node_type(&loop->body, n)].bytes);
     most_totals = max64(most_totals, totals);
   }
-  return bytes + most_totals;
+  return bytes + 2 * most_totals; // Their first values are kept from tile to tile.
 }

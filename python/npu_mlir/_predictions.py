@@ -12,6 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 
 from npu_mlir._layouts import dense_order, dense_strides, hints
+from npu_mlir._torch_npu import cast_options
 
 aten = torch.ops.aten
 
@@ -170,7 +171,7 @@ def corrected(mode: Any) -> Iterator[None]:
     predict = mode.dispatch
 
     def dispatch(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = predict(op, types, args, kwargs)
+        result = predict(op, types, args, cast_options(op, args, kwargs))
         correct = CORRECTIONS.get(getattr(op, "overloadpacket", None))
         if correct is None or (kwargs and "out" in kwargs) or result is NotImplemented:
             return result

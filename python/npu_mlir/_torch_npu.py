@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -31,6 +31,15 @@ def target_of(device: torch.device) -> str | None:
 
 def cores(device: torch.device) -> int:
     return int(torch.get_device_module(device).get_device_properties(device.index).vector_core_num)
+
+
+def cast_options(op: Any, args: Any, options: Any) -> Any:
+    """The keywords with which tracing predicts an op as torch_npu runs it: f64 casts give f32."""
+    if op is not torch.ops.aten._to_copy.default or not options or args[0].device.type != "npu":
+        return options
+    only_casts = options.get("layout") is None and options.get("device") is None
+    widens = options.get("dtype") == torch.float64 and args[0].dtype != torch.float64
+    return {**options, "dtype": torch.float32} if only_casts and widens else options
 
 
 def is_private(tensor: torch.Tensor) -> bool:

@@ -91,9 +91,10 @@ def _operand(view: "_View") -> Any:
 
 
 def _copy(to: "_View", source: "_View") -> None:
-    destination, values = _tensor(to), _tensor(source)
     may_overlap = to[0] is source[0]
-    destination.copy_(values.clone() if may_overlap else values)
+    with _torch_npu.in_plain_memory([source, to], 1) as plain:
+        values, destination = map(_tensor, plain)
+        destination.copy_(values.clone() if may_overlap else values)
 
 
 class Refused(Exception):

@@ -1,6 +1,9 @@
 """torch.compile on the path for devices: on a GPU if there is one, else in Triton's interpreter."""
 
 import math
+import re
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -238,3 +241,102 @@ def test_transformer_trains(dtype, launches):
             error = (ours - eager).float().norm() / eager.float().norm()
             assert error < 8 * torch.finfo(dtype).eps
     assert launches
+
+
+def refuse(monkeypatch, is_refused):
+    """Makes the device's compiler fail on the modules whose text `is_refused` picks."""
+    real_import = _triton._import
+
+    def failing_import(code):
+        if "@triton.jit\ndef npu_" in code and is_refused(code):
+            raise subprocess.CalledProcessError(1, "compiler")
+        return real_import(code)
+
+    monkeypatch.setattr(_triton, "_import", failing_import)
+    monkeypatch.setattr(_triton, "_refusals", {})
+    monkeypatch.setattr(_triton, "_warned", set())
+
+
+def test_a_refused_kernel_gets_a_smaller_tile(monkeypatch):
+    tiles = []
+
+    def is_refused(code):
+        tiles.append(int(re.findall(r"tl.arange\(0, (\d+)\)", code)[0]))
+        return len(tiles) < 3
+
+    refuse(monkeypatch, is_refused)
+    x = ramp(200_000)
+    assert torch.equal(compiled(lambda x: x * 2, "ascend910b4")(x), x * 2)
+    assert tiles == [tiles[0], tiles[0] // 2, tiles[0] // 4]
+
+
+def test_kernels_that_stay_refused_run_in_pytorch_with_one_warning(monkeypatch):
+    def function(x, w):
+        x.add_(1)  # This kernel is taken, and has written before the others are refused.
+        y = (x @ w).exp().softmax(0)
+        return x.mul_((y @ w).exp())
+
+    refuse(monkeypatch, lambda code: "exp" in code.rpartition("def npu_")[2])
+    x, want, w = ramp(5, 8) / 9, ramp(5, 8) / 9, ramp(8, 8) / 9
+    with pytest.warns(UserWarning, match="Triton cannot compile.*CalledProcessError") as warned:
+        ours = compiled(function, "cuda")
+        for _ in range(2):
+            torch.testing.assert_close(ours(x, w), function(want, w))
+    assert sum("Triton" in str(each.message) for each in warned) == 1
+
+
+def test_norms_and_their_gradients():
+    def loss(x, w):
+        return (torch.nn.functional.layer_norm(x, (40,), w).log_softmax(-1) * x).mean()
+
+    operands = ramp(70, 40).sin().requires_grad_(), ramp(40).requires_grad_()
+    got, want = (torch.autograd.grad(f(*operands), operands) for f in (compiled(loss, "cuda"), loss))
+    torch.testing.assert_close(got, want)
+
+
+@only_gpu
+@pytest.mark.parametrize("source", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_a_float_that_does_not_fit_converts_as_in_eager(source):
+    def function(x):
+        return [x.to(dtype) for dtype in selfcheck.INTEGERS]
+
+    values = [0.0, 1.5, 200, 300, 40000, 70000, 3e9, 5e9, 1e19, 1e30, math.inf, math.nan]
+    x = torch.tensor([*values, *(-each for each in values)], dtype=source, device=DEVICE)
+    assert [y.tolist() for y in compiled(function)(x)] == [y.tolist() for y in function(x)]
+
+
+@only_gpu
+def test_an_index_out_of_range_stops_the_device():
+    program = """import torch
+lookup = torch.compile(lambda table, i: table[i] * 2, backend="npu_mlir")
+for index in (3, 9):
+    print(lookup(torch.ones(9, 4, device="cuda"), torch.tensor([index], device="cuda")).sum())"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode and done.stdout.count("tensor(8.") == 1
+    assert "npu_mlir" in done.stderr and "index out of range" in done.stderr
+
+
+@only_gpu
+@pytest.mark.parametrize("length", [24, 512, 3001, 4096, 30000, 250000])
+def test_a_row_has_the_same_bits_in_any_batch_and_at_any_address(length):
+    function, x = compiled(lambda x: x.sum(-1)), torch.randn(300, length, device=DEVICE)
+    shifted = torch.cat([x[0, :1], x[0]])[1:]
+    sums = [function(rows)[0].item() for rows in (x[:1], x[:2], x, shifted[None])]
+    assert len(set(sums)) == 1
+
+
+@only_gpu
+def test_a_layer_can_be_captured_in_a_graph():
+    def layer(ids, table, w, s):
+        h = torch.nn.functional.rms_norm(table[ids] * s, (256,)) @ w
+        return h.log_softmax(-1), h.sum(0), torch.where(h > 0, 1.0, 0.0).mean()
+
+    ids, table = torch.arange(640, device=DEVICE), torch.randn(700, 256, device=DEVICE)
+    arguments = ids, table, torch.randn(256, 70000, device=DEVICE), torch.tensor(0.5).double()
+    function, graph = compiled(layer), torch.cuda.CUDAGraph()
+    function(*arguments)
+    with torch.cuda.graph(graph):  # Capture fails on a blocking copy or a wait.
+        results = function(*arguments)
+    ids.add_(7)
+    graph.replay()
+    torch.testing.assert_close(results, layer(*arguments), rtol=1e-4, atol=1e-2)
