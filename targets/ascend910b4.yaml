@@ -23,7 +23,7 @@ workspace:
   transposed: 4
   strided_load: 32 # Each element gets an aligned block of its own.
   strided_store: 96
-  byte_result: 9
+  byte_result: 13
   arith.cmpi: 4
   arith.xori: 4
   arith.select: 4

@@ -37,6 +37,7 @@ TARGETS = [*without_device.CHIPS]
 ROWS, COLUMNS = selfcheck.FULL_SIZE
 DTYPES = [torch.bool, *selfcheck.INTEGERS, *selfcheck.FLOATS]
 TORCH_TYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+TORCH_TYPES |= {f"ui{bits}": getattr(torch, f"uint{bits}") for bits in (16, 32, 64)}
 EMIT_ASCEND, EMIT_MANIFEST = 2, 4  # As in npu/Program.h.
 LARGE = 1 << 20  # With so many elements, a kernel has work enough to fill every core's memory.
 STRIDES = {

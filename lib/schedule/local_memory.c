@@ -47,6 +47,15 @@ static int64_t transfer_bytes(const Planner *planner, int operand) {
   return buffer_bytes(planner, dims, bytes);
 }
 
+static bool narrows_to_bytes(const Node *node) { return node->op == OP_TRUNCI && node->type == NPU_I8; }
+
+bool pads_rows(const Target *target, const Loop *loop) {
+  FOR_EACH (node, loop->body.nodes)
+    if (narrows_to_bytes(node))
+      return target->workspace.byte_result > 0;
+  return false;
+}
+
 // What an op needs only while it runs.
 static int64_t scratch_bytes(const Planner *planner, int n) {
   const Body *body = &planner->loop->body;
@@ -57,8 +66,10 @@ static int64_t scratch_bytes(const Planner *planner, int n) {
   int64_t words =
       max64(TYPES[node_operand_type(body, node)].bytes, TYPES[node->type].bytes) > 4 ? 2 : 1;
   int64_t bytes = words * workspace->ops[node->op];
-  if (node->op == OP_TRUNCI && node->type == NPU_I8)
-    bytes += workspace->byte_result;
+  if (narrows_to_bytes(node)) {
+    int64_t rows = planner->dims[n] >> ROWS & 1 ? planner->schedule->lanes[ROWS].tile : 1;
+    bytes += workspace->byte_result * (rows > 1 ? ceil_div(planner->target->alignment, rows) : 1);
+  }
   FOR_OPERANDS (i, node) {
     unsigned dims = planner->dims[node->operands[i]];
     bool takes_scalar = !dims && (node->op == OP_ADDF || node->op == OP_MULF);

@@ -8,11 +8,12 @@ enum {
   WARP = 32,
   GPU_THREADS = 4 * WARP,
   GPU_TILE = 8 * GPU_THREADS, // One 16-byte load of a half type for each thread.
+  WARP_TILE = 16 * WARP,
   GPU_ROW = 16384,            // The most elements of all inputs that stay in a block's registers.
   GPU_STEP = 4096,            // A tile of a longer row.
   GPU_COLUMNS = 64,           // Whole cache lines, where columns are summed.
   LONG_ROW = 65536,           // Beyond this, blocks share a row.
-  STEPS_IN_A_PIECE = 4,       // At least.
+  STEPS_IN_A_PIECE = 4,       // About as few as pay for combining it.
   MOST_PARTIALS = 4096,       // That one block combines.
   MOST_PIECES = 1024,
   BLOCKS_TO_A_CORE = 4, // That keep a GPU busy.
@@ -102,12 +103,12 @@ static void tile_as_run(Schedule *schedule, int count, int64_t tile) {
   schedule->lanes[COLUMNS] = (Lanes){PARALLEL, 0, count, tile};
 }
 
-// With a transposed operand the tile is near square, so that both of its sides move whole lines.
-static void tile_as_rectangle(Schedule *schedule, int64_t tile, bool is_transposed,
+// A tile that is near square moves whole lines of a transposed operand too.
+static void tile_as_rectangle(Schedule *schedule, int64_t tile, bool is_square,
                               int64_t least_columns) {
   const int64_t *sizes = schedule->layout.sides[PARALLEL].sizes;
   int64_t side = 1;
-  while (is_transposed && side * side < tile)
+  while (is_square && side * side < tile)
     side *= 2;
   int64_t columns = max64(covering(sizes[0], tile / covering(sizes[1], side)), least_columns);
   schedule->rank = 2;
@@ -133,7 +134,9 @@ static void tile_pointwise_for_npu(const Target *target, Schedule *schedule, int
   if (is_flat || axes->rank == 1)
     tile_as_run(schedule, 1, max64(covering(axes->sizes[0], tile), target->alignment));
   else
-    tile_as_rectangle(schedule, tile, bring_in_transposed_axis(&schedule->layout),
+    tile_as_rectangle(schedule, tile,
+                      bring_in_transposed_axis(&schedule->layout) ||
+                          pads_rows(target, schedule->layout.loop),
                       target->alignment);
 }
 
@@ -159,8 +162,10 @@ static void lay_lanes(const Target *target, Schedule *schedule) {
 // any batch, neither may depend on the number of rows.
 static void split_rows(Schedule *schedule) {
   const Axes *reduced = &schedule->layout.sides[REDUCED];
-  if (axes_extent(reduced, 0, reduced->rank) > LONG_ROW)
-    schedule->pieces = min64(ceil_div(tile_count(schedule, REDUCED), STEPS_IN_A_PIECE),
+  int64_t length = axes_extent(reduced, 0, reduced->rank);
+  int64_t steps = length > 2 * (int64_t)LONG_ROW ? STEPS_IN_A_PIECE : STEPS_IN_A_PIECE / 2;
+  if (length > LONG_ROW)
+    schedule->pieces = min64(ceil_div(tile_count(schedule, REDUCED), steps),
                              MOST_PIECES / schedule->lanes[ROWS].tile);
 }
 
@@ -187,22 +192,38 @@ static int warps_for(int64_t lanes, int64_t lanes_to_a_thread) {
   return (int)covering(lanes / (lanes_to_a_thread * WARP), 32);
 }
 
+// Whether each dense row starts on the widest load's boundary, and the device's compiler can tell.
+static bool keeps_alignment(const Target *target, const Layout *layout, int64_t length) {
+  int64_t least_bytes = target->alignment;
+  for (int operand = 0; operand < loop_operand_count(layout->loop); operand++) {
+    const Access *access = loop_operand(layout->loop, operand);
+    if (!is_per_row(layout->loop, access))
+      least_bytes = min64(least_bytes, TYPES[access->type].bytes);
+  }
+  if (loop_row_elements(layout->loop) == DYNAMIC)
+    least_bytes = 1;
+  return length != DYNAMIC && length * least_bytes % target->alignment == 0;
+}
+
+// The order of a sum follows from how a tile lies over the threads. So nothing here may depend on
+// the number of rows, and a lone row is laid out as one of many.
 static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halvings) {
-  int64_t length = lanes_extent(schedule, COLUMNS), count = lanes_extent(schedule, ROWS);
+  Layout *layout = &schedule->layout;
+  int64_t length = lanes_extent(schedule, COLUMNS);
   int64_t longest = (inputs_along_rows(schedule) > 3 ? GPU_ROW / 2 : GPU_ROW) >> halvings;
   int64_t columns = covering(length, longest);
   bool is_whole = length != DYNAMIC && length <= columns;
   if (!is_whole)
     columns = (length == DYNAMIC || length > LONG_ROW ? GPU_STEP : 2 * GPU_STEP) >> halvings;
-  int64_t rows = covering(count == DYNAMIC ? count : count / target->cores, GPU_TILE / columns);
+  int64_t rows = max64(WARP_TILE / columns, 1); // Short rows stay within one warp.
   schedule->lanes[COLUMNS].tile = columns;
   schedule->lanes[ROWS].tile = rows;
-  int lanes_to_a_thread = columns <= GPU_TILE || (!is_whole && columns > GPU_STEP) ? 8 : 16;
-  schedule->warps = warps_for(columns * rows, lanes_to_a_thread);
-  // The halves are then in one thread's registers, if rows are dense: a thread loads 8 neighbours
-  // where the length allows.
-  int64_t threads = (int64_t)WARP * warps_for(max64(columns, GPU_TILE), lanes_to_a_thread);
-  schedule->paired_lanes = min64(columns, length == DYNAMIC || length % 8 ? threads : 8 * threads);
+  schedule->warps = warps_for(columns * rows, is_whole && columns > GPU_STEP ? 32 : 16);
+  schedule->ignores_alignment = !keeps_alignment(target, layout, length);
+  Axes *parallel = &layout->sides[PARALLEL];
+  for (int operand = 0; rows > 1 && parallel->origins[0] < 0 && operand < loop_operand_count(layout->loop); operand++)
+    if (!is_per_row(layout->loop, loop_operand(layout->loop, operand)))
+      parallel->steps[0][operand] = WARP_TILE;
 }
 
 static void tile_columns_for_gpu(Schedule *schedule, int halvings) {

@@ -23,9 +23,8 @@ typedef struct {
   Lanes lanes[2];
   // Above 1, so many blocks share what is reduced, and leave partial results for the next launch.
   int64_t pieces;
-  // A float sum adds the upper half of a tile to the lower until so many lanes are left, and then
-  // neighbours. 0 leaves the order to the device's compiler.
-  int64_t paired_lanes;
+  // Rows are of a length that misaligns some of them, so none may be loaded as if it were aligned.
+  bool ignores_alignment;
   int warps;
   int64_t most_blocks; // Where blocks loop over tiles.
 } Schedule;
@@ -59,6 +58,8 @@ int64_t tile_count(const Schedule *schedule, Side side);
 unsigned stream_dims(const Schedule *schedule, int stream);
 unsigned *node_dims(Arena *arena, const Schedule *schedule);
 
+// Whether an op of the loop pads a tile of several rows to as many as the alignment has bytes.
+bool pads_rows(const Target *target, const Loop *loop);
 // Bytes of local memory that the device's compiler will need.
 int64_t local_bytes(const Target *target, const Schedule *schedule);
 

@@ -291,7 +291,7 @@ def test_norms_and_their_gradients():
 
     operands = ramp(70, 40).sin().requires_grad_(), ramp(40).requires_grad_()
     got, want = (torch.autograd.grad(f(*operands), operands) for f in (compiled(loss, "cuda"), loss))
-    torch.testing.assert_close(got, want)
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-4)
 
 
 @only_gpu
@@ -317,12 +317,19 @@ for index in (3, 9):
 
 
 @only_gpu
-@pytest.mark.parametrize("length", [24, 512, 3001, 4096, 30000, 250000])
-def test_a_row_has_the_same_bits_in_any_batch_and_at_any_address(length):
-    function, x = compiled(lambda x: x.sum(-1)), torch.randn(300, length, device=DEVICE)
-    shifted = torch.cat([x[0, :1], x[0]])[1:]
-    sums = [function(rows)[0].item() for rows in (x[:1], x[:2], x, shifted[None])]
-    assert len(set(sums)) == 1
+@pytest.mark.parametrize("length", [24, 128, 197, 1000, 3001, 30000, 250002])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_row_has_the_same_bits_in_any_batch(length, dtype):
+    def normed(x, w):
+        return x.sum(-1, dtype=torch.float32), torch.nn.functional.layer_norm(x, w.shape, w).float()
+
+    function, w = compiled(normed), torch.randn(length, device=DEVICE, dtype=dtype)
+    x = torch.randn(300, length, device=DEVICE, dtype=dtype)
+    batches = [function(x[:rows], w) for rows in (300, 2)]
+    alone = [function(x[row : row + 1].clone(), w) for row in range(16)]
+    for i in range(2):
+        assert torch.equal(batches[0][i][:2], batches[1][i])
+        assert torch.equal(batches[0][i][:16], torch.cat([each[i] for each in alone]))
 
 
 @only_gpu

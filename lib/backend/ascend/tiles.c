@@ -180,6 +180,7 @@ static Tiler tiler_for(const AscendPlan *plan, Text *text) {
                    .is_one_launch = true};
   Target target = *plan->target;
   target.local_memory /= 2;
+  target.workspace.byte_result = 0; // ops.c narrows another way.
   Tiler tiler = {.printer = {.plan = plan, .text = text, .depth = 1, .print_leaf = print_tile_leaf},
                  .schedule = schedule_of(&target, &layout, bounds)};
   tiler.printer.rank = tiler.schedule.rank;

@@ -1,11 +1,11 @@
 // Prints a kernel's functions. Pointwise work, and a row that one tile holds, are straight code.
 // A longer row takes a loop for each pass, whose lanes keep their own totals until it ends:
 //
-//   total3 = tl.full((1, 8192), 0.0, tl.float32)
+//   total3 = tl.full((8192,), 0.0, tl.float32)
 //   for step in range(7):
 //       ...
 //       total3 = total3 + tl.where(in_columns, v2, 0.0)
-//   v3 = sum_in_order(total3, 0, 13)
+//   v3 = tl.reduce(total3, 0, sum_of)
 //
 // Where blocks share a row, each pass is a function of its own. It leaves one partial result for
 // each block, which the later ones combine. So no sum needs an atomic.
@@ -41,6 +41,8 @@ static const char *identity_text(const Stager *stager, int n) {
 static const char *shape_text(const Printer *printer, int64_t reduced_lanes) {
   const Lanes *lanes = printer->schedule.lanes;
   bool is_rows = lanes[COLUMNS].side == REDUCED;
+  if (is_flat_tile(printer))
+    return format(printer->arena, "(%" PRId64 ",)", reduced_lanes);
   return format(printer->arena, "(%" PRId64 ", %" PRId64 ")",
                 is_rows ? lanes[ROWS].tile : reduced_lanes,
                 is_rows ? reduced_lanes : lanes[COLUMNS].tile);
@@ -56,13 +58,10 @@ static const char *folded(const Stager *stager, int n, const char *value, int64_
   Arena *arena = stager->printer->arena;
   Opcode combiner = (Opcode)node_at(stager->body, n)->detail;
   const char *function = triton_combiner(combiner);
-  if (lanes == 1)
+  if (lanes == 1 && !is_flat_tile(stager->printer))
     return value;
-  if (schedule->paired_lanes && (combiner == OP_ADDF || combiner == OP_MULF)) {
-    int pairs = __builtin_ctzll((uint64_t)min64(lanes, schedule->paired_lanes));
-    return format(arena, "%s_in_order(%s, %d, %d)", combiner == OP_ADDF ? "sum" : "product", value,
-                  __builtin_ctzll((uint64_t)lanes) - pairs, pairs);
-  }
+  if (is_flat_tile(stager->printer))
+    return format(arena, "tl.reduce(%s, 0, %s)", value, function);
   bool is_rows = dim_on(schedule, REDUCED) == COLUMNS;
   return format(arena, "tl.reduce(%s, %d, %s)%s", value, is_rows, function,
                 is_rows ? "[:, None]" : "[None, :]");
@@ -76,7 +75,8 @@ static const char *contribution(const Stager *stager, int n) {
   const char *value = mask ? format(printer->arena, "tl.where(%s, v%d, %s)", mask, operand,
                                     identity_text(stager, n))
                            : format(printer->arena, "v%d", operand);
-  return printer->dims[operand] == 3 ? value
+  unsigned dims = printer->dims[operand] | (unsigned)is_flat_tile(printer) << ROWS;
+  return dims == (1U << COLUMNS | 1U << ROWS) ? value
                                      : format(printer->arena, "tl.broadcast_to(%s, %s)", value,
                                               shape_text(printer, reduced_tile(printer)));
 }
@@ -86,6 +86,9 @@ static const char *partial_address(const Stager *stager, int n, const char *piec
   Printer *printer = stager->printer;
   int dim = dim_on(&printer->schedule, PARALLEL);
   int64_t lanes = printer->schedule.lanes[dim].tile;
+  if (is_flat_tile(printer))
+    return format(printer->arena, "partials%d + (tile * %" PRId64 " + %s)", n,
+                  printer->schedule.pieces, piece);
   return format(printer->arena, "partials%d + ((tile * %" PRId64 " + %s) * %" PRId64 " + %s)", n,
                 printer->schedule.pieces, piece, lanes, range_text(printer, dim, lanes));
 }
@@ -281,17 +284,18 @@ static const char *function_body(const Stager *stager, const char *name, Duty du
   return body.data;
 }
 
-// Triton would compile again for an integer that is 1, or a multiple of 16.
+// Triton would compile again for an integer that is 1, or a multiple of 16. And from an address's
+// alignment it takes how many neighbours a thread loads, and so the order of a sum.
 static void print_decorator(const Printer *printer) {
-  Text scalars = text_new(printer->arena);
+  Text names = text_new(printer->arena);
   for (int i = 0; i < printer->kernel->arguments.count; i++) {
     const KernelArgument *argument = &printer->kernel->arguments.items[i];
-    if (argument->rank < 0 && !is_float(argument->type))
-      text_print(&scalars, scalars.length ? ", \"arg%d\"" : "\"arg%d\"", i);
+    if (argument->rank < 0 ? !is_float(argument->type) : printer->schedule.ignores_alignment)
+      text_print(&names, names.length ? ", \"arg%d\"" : "\"arg%d\"", i);
   }
   text_print(printer->text, "\n\n@triton.jit");
-  if (scalars.length)
-    text_print(printer->text, "(do_not_specialize=[%s])", scalars.data);
+  if (names.length)
+    text_print(printer->text, "(do_not_specialize=[%s])", names.data);
 }
 
 // Past the target's limit on arguments, numbers are constants of the compiled kernel.

@@ -99,26 +99,6 @@ def xor_of(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a ^ b
 
 
-@triton.jit
-def sum_in_order(x: tl.tensor, HALVES: tl.constexpr, PAIRS: tl.constexpr) -> tl.tensor:
-    """Two elements of a row at a time, so that the threads' layout cannot change the order."""
-    for _ in tl.static_range(HALVES):
-        x = tl.reduce(tl.reshape(x, (x.shape[0], 2, x.shape[1] // 2)), 1, sum_of)
-    for _ in tl.static_range(PAIRS):
-        x = tl.reduce(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), 2, sum_of)
-    return x
-
-
-@triton.jit
-def product_in_order(x: tl.tensor, HALVES: tl.constexpr, PAIRS: tl.constexpr) -> tl.tensor:
-    """Two elements of a row at a time, so that the threads' layout cannot change the order."""
-    for _ in tl.static_range(HALVES):
-        x = tl.reduce(tl.reshape(x, (x.shape[0], 2, x.shape[1] // 2)), 1, product_of)
-    for _ in tl.static_range(PAIRS):
-        x = tl.reduce(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)), 2, product_of)
-    return x
-
-
 def contiguous(name: str, tensor: torch.Tensor, dtype: torch.dtype, *shape: Any) -> torch.Tensor:
     fits = tensor.dtype == dtype and tensor.dim() == len(shape)
     if not fits or any(size not in (None, tensor.shape[i]) for i, size in enumerate(shape)):

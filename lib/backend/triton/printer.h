@@ -40,6 +40,12 @@ static inline bool has_fault_flag(const Printer *printer) {
   return printer->checks_indices && blocks_loop(printer->target);
 }
 
+// A tile of one row is printed with one dimension, and its row's values as scalars.
+static inline bool is_flat_tile(const Printer *printer) {
+  Lanes rows = printer->schedule.lanes[ROWS];
+  return printer->schedule.rank == 1 || (rows.tile == 1 && rows.side == PARALLEL);
+}
+
 void line(Printer *printer, const char *format, ...) PRINTF(2);
 
 // numbers.c

@@ -30,10 +30,12 @@ const char *widened(const Printer *printer, const char *position) {
 }
 
 static const char *along(const Printer *printer, int dim) {
-  return printer->schedule.rank == 1 ? "" : dim == COLUMNS ? "[None, :]" : "[:, None]";
+  return is_flat_tile(printer) ? "" : dim == COLUMNS ? "[None, :]" : "[:, None]";
 }
 
 const char *range_text(const Printer *printer, int dim, int64_t count) {
+  if (dim == ROWS && is_flat_tile(printer))
+    return "0";
   return format(printer->arena, "tl.arange(0, %" PRId64 ")%s", count, along(printer, dim));
 }
 
@@ -88,8 +90,11 @@ static void print_lanes(Printer *printer, int dim, const char **rest, bool is_la
   } else {
     const char *across =
         is_last ? "" : in_kernel(printer, number_ceil_div(printer, extent, lanes.tile));
-    line(printer, "%s = %s * %" PRId64 " + %s", name, next_digit(printer, rest, across, is_last),
-         lanes.tile, range);
+    const char *digit = next_digit(printer, rest, across, is_last);
+    if (dim == ROWS && is_flat_tile(printer))
+      line(printer, "%s = %s", name, digit);
+    else
+      line(printer, "%s = %s * %" PRId64 " + %s", name, digit, lanes.tile, range);
   }
   if (needs_mask(printer, dim))
     line(printer, "in_%s = %s < %s", name, name, in_kernel(printer, extent));
@@ -125,7 +130,7 @@ static void add_axes(Printer *printer, Text *sum, int stream, Side side, int fir
   for (int axis = first + count; axis-- > first;)
     if (axes->steps[axis][stream])
       add_term(printer, sum, printer->counters[side][axis],
-               axes->origins[axis] < 0 ? constant_number(1)
+               axes->origins[axis] < 0 ? constant_number(axes->steps[axis][stream])
                                        : stream_step(printer, stream, axes->origins[axis]));
 }
 
@@ -180,7 +185,7 @@ static const char *input_text(Printer *printer, const Node *node, const char *hi
                   printer->kernel->passed_as.items[input], triton_type(node->type));
   unsigned dims = stream_dims(&printer->schedule, input);
   return load_text(printer, input, address_text(printer, input, offset_text(printer, input)),
-                   mask_text(printer, dims), dims == 3 ? hint : "");
+                   mask_text(printer, dims), dims == (1U << COLUMNS | 1U << ROWS) ? hint : "");
 }
 
 // A counter needs no check if the table is at least as long as its axis.
@@ -202,7 +207,7 @@ static void print_check(Printer *printer, const char *inside, unsigned dims) {
     return;
   }
   const char *faults = format(printer->arena, "tl.where(%s, 0.0, 1.0)", inside);
-  for (int axis = printer->schedule.rank; dims && axis-- > 0;)
+  for (int axis = is_flat_tile(printer) ? (int)(dims >> COLUMNS & 1) : dims ? 2 : 0; axis-- > 0;)
     faults = format(printer->arena, "tl.reduce(%s, %d, sum_of)", faults, axis);
   line(printer, "if %s != 0:", faults);
   line(printer, "    tl.store(fault, 1)");
