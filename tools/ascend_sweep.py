@@ -240,7 +240,10 @@ def through_triton(job: Job) -> dict[str, Any]:
             try:
                 _triton._import.__wrapped__(job.code(halvings)).run(*operands)
             except Exception as refusal:
-                error = error or " ".join(re.findall(r"(?:rror|Assertion).{0,110}", str(refusal))[-3:] or [str(refusal)[-300:]])
+                error = error or " ".join(
+                    re.findall(r"(?:rror|Assertion).{0,110}", str(refusal))[-3:]
+                    or [str(refusal)[-300:]]
+                )
                 continue
         share = (
             max((each.local_bits for each in done), default=0)

@@ -76,7 +76,7 @@ def for_ascend(target: str) -> Iterator[list[Compilation]]:
             return real_run(command, **options)
         with tempfile.TemporaryDirectory() as kept:
             flags = [f"--save-temps={kept}", "--enable-print-memory-allocated-size"]
-            options["check"] = False
+            options |= {"check": False, "cwd": kept}  # It leaves a report where it runs.
             ran = real_run([*command, *flags], **options)
             said = (ran.stdout + ran.stderr).decode(errors="replace")
             if "Cannot find bisheng" in said:

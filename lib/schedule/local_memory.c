@@ -47,7 +47,9 @@ static int64_t transfer_bytes(const Planner *planner, int operand) {
   return buffer_bytes(planner, dims, bytes);
 }
 
-static bool narrows_to_bytes(const Node *node) { return node->op == OP_TRUNCI && node->type == NPU_I8; }
+static bool narrows_to_bytes(const Node *node) {
+  return node->op == OP_TRUNCI && node->type == NPU_I8;
+}
 
 bool pads_rows(const Target *target, const Loop *loop) {
   FOR_EACH (node, loop->body.nodes)

@@ -9,12 +9,12 @@ enum {
   GPU_THREADS = 4 * WARP,
   GPU_TILE = 8 * GPU_THREADS, // One 16-byte load of a half type for each thread.
   WARP_TILE = 16 * WARP,
-  GPU_ROW = 16384,            // The most elements of all inputs that stay in a block's registers.
-  GPU_STEP = 4096,            // A tile of a longer row.
-  GPU_COLUMNS = 64,           // Whole cache lines, where columns are summed.
-  LONG_ROW = 65536,           // Beyond this, blocks share a row.
-  STEPS_IN_A_PIECE = 4,       // About as few as pay for combining it.
-  MOST_PARTIALS = 4096,       // That one block combines.
+  GPU_ROW = 16384,      // The most elements of all inputs that stay in a block's registers.
+  GPU_STEP = 4096,      // A tile of a longer row.
+  GPU_COLUMNS = 64,     // Whole cache lines, where columns are summed.
+  LONG_ROW = 65536,     // Beyond this, blocks share a row.
+  STEPS_IN_A_PIECE = 4, // About as few as pay for combining it.
+  MOST_PARTIALS = 4096, // That one block combines.
   MOST_PIECES = 1024,
   BLOCKS_TO_A_CORE = 4, // That keep a GPU busy.
   LARGEST_TILE = 1 << 16,
@@ -221,7 +221,9 @@ static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halv
   schedule->warps = warps_for(columns * rows, is_whole && columns > GPU_STEP ? 32 : 16);
   schedule->ignores_alignment = !keeps_alignment(target, layout, length);
   Axes *parallel = &layout->sides[PARALLEL];
-  for (int operand = 0; rows > 1 && parallel->origins[0] < 0 && operand < loop_operand_count(layout->loop); operand++)
+  for (int operand = 0;
+       rows > 1 && parallel->origins[0] < 0 && operand < loop_operand_count(layout->loop);
+       operand++)
     if (!is_per_row(layout->loop, loop_operand(layout->loop, operand)))
       parallel->steps[0][operand] = WARP_TILE;
 }

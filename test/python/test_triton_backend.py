@@ -290,7 +290,9 @@ def test_norms_and_their_gradients():
         return (torch.nn.functional.layer_norm(x, (40,), w).log_softmax(-1) * x).mean()
 
     operands = ramp(70, 40).sin().requires_grad_(), ramp(40).requires_grad_()
-    got, want = (torch.autograd.grad(f(*operands), operands) for f in (compiled(loss, "cuda"), loss))
+    got, want = (
+        torch.autograd.grad(f(*operands), operands) for f in (compiled(loss, "cuda"), loss)
+    )
     torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-4)
 
 

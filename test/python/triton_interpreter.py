@@ -72,12 +72,26 @@ def device_assert(_semantic: Any, holds: Any, message: str, _mask: Any) -> None:
     assert holds.handle.data.all(), message
 
 
+Builder = interpreter.InterpreterBuilder
+
+
+def splat(self: Any, shape: Any, scalar: Any, real: Any = Builder.create_splat) -> Any:
+    """The interpreter labels a comparison with the type of its operands."""
+    is_bool = scalar.data.dtype == bool
+    return real(self, shape, interpreter.TensorHandle(scalar.data, tl.int1) if is_bool else scalar)
+
+
 def enable(patch: pytest.MonkeyPatch) -> None:
     """Kernels that are imported from now on run on CPU tensors."""
     patch.setenv("TRITON_INTERPRET", "1")
     patch.setattr(interpreter, "_convert_float", convert_bf16)
     patch.setattr(interpreter.ReduceOps, "generic_reduce", reduce_by_halves)
     patch.setattr(TritonSemantic, "device_assert", device_assert)
+    patch.setattr(Builder, "create_splat", splat)
+    # Triton 3.6 checks for overflow though the launcher asks it not to, and lets NaN win.
+    patch.setattr(TritonSemantic, "binary_op_sanitize_overflow_impl", lambda *_: None)
+    patch.setattr(Builder, "create_minnumf", lambda self, a, b: self.binary_op(a, b, np.fmin))
+    patch.setattr(Builder, "create_maxnumf", lambda self, a, b: self.binary_op(a, b, np.fmax))
     library = SimpleNamespace(**{name: on_blocks(each) for name, each in LIBRARY.items()})
     for real in ("float", "double"):
         setattr(library, f"{real}2int_rz", saturating(np.int32, tl.int32))

@@ -188,7 +188,8 @@ static Printed print_conversion(Printer *printer, Printed value, NpuType type) {
     return print_to_bool(printer, value);
   if (type == NPU_I8) { // The value is wrapped already, and a cast that wraps pads its tile.
     Printed real = print_unary(printer, CAST(rint), NPU_F32, value);
-    return print_unary(printer, CAST_IN_RANGE, type, print_unary(printer, CAST(rint), NPU_F16, real));
+    return print_unary(printer, CAST_IN_RANGE, type,
+                       print_unary(printer, CAST(rint), NPU_F16, real));
   }
   bool narrows = TYPES[type].bits < TYPES[value.type].bits;
   return print_unary(printer, narrows ? CAST(truncwithoverflow) : CAST(rint), type, value);

@@ -76,9 +76,10 @@ static const char *contribution(const Stager *stager, int n) {
                                     identity_text(stager, n))
                            : format(printer->arena, "v%d", operand);
   unsigned dims = printer->dims[operand] | (unsigned)is_flat_tile(printer) << ROWS;
-  return dims == (1U << COLUMNS | 1U << ROWS) ? value
-                                     : format(printer->arena, "tl.broadcast_to(%s, %s)", value,
-                                              shape_text(printer, reduced_tile(printer)));
+  return dims == (1U << COLUMNS | 1U << ROWS)
+             ? value
+             : format(printer->arena, "tl.broadcast_to(%s, %s)", value,
+                      shape_text(printer, reduced_tile(printer)));
 }
 
 // Partial results lie by tile, then by piece, then by lane.
