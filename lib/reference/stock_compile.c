@@ -81,6 +81,19 @@ static bool all_functions_defined(MlirOperation module) {
   return true;
 }
 
+// Only the plan can view memory in the ways that PyTorch does.
+static bool has_no_eager_memory(MlirOperation module) {
+  Arena arena = {0};
+  Ops ops = host_ops(&arena, module);
+  bool ok = true;
+  FOR_EACH (op, ops)
+    if (ok && op_is(*op, "npu.view"))
+      ok = fail(location_of(*op), "stock MLIR cannot run 'npu.view', which is how a size that is "
+                                  "not known is reshaped or sliced; export with static sizes");
+  arena_free(&arena);
+  return ok;
+}
+
 // Upstream's passes also simplify what is inside kernels, so those are read first.
 static bool read_kernels(Kernels *kernels, MlirOperation module) {
   Ops ops = host_ops(kernels->sizes->arena, module);
@@ -114,6 +127,7 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
                   NpuLowering lowering) {
   isolate_entry(module, function);
   if (!run_pipeline(module, "symbol-dce") || !all_functions_defined(module) ||
+      !has_no_eager_memory(module) ||
       (lowering != NPU_KERNELS && !run_pipeline(module, "npu-lower-to-upstream")) ||
       (lowering == NPU_STOCK_FUSED && !run_pipeline(module, FUSE)) ||
       (lowering == NPU_STOCK_PERTURBED && !run_pipeline(module, TO_GENERICS)))

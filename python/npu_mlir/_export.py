@@ -8,16 +8,32 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
+from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.fx.experimental.symbolic_shapes import (
+    DimDynamic,
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+    StatelessSymbolicContext,
+)
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from npu_mlir import _C, _linalg, _views
 from npu_mlir._calls import writes_first_argument
 from npu_mlir._export_decompositions import export_decompositions
+from npu_mlir._export_sizes import write_expression
 from npu_mlir._layouts import dense_order
-from npu_mlir._mlir import ELEMENT_TYPES, Body, Unsupported, Value, element_of, module, shape_of
+from npu_mlir._mlir import (
+    ELEMENT_TYPES,
+    Body,
+    Unsupported,
+    Value,
+    element_of,
+    module,
+    quoted,
+    shape_of,
+)
 from npu_mlir._translate import CPU, Translator
 from npu_mlir._whole_ops import kept_whole
 
@@ -46,6 +62,8 @@ class _Exporter(Translator):
         super().__init__(traced, device, [*ELEMENT_TYPES.values()])
         self.has_memory = False
         self.written = set(_written(traced.graph))
+        self.arguments = traced.graph.find_nodes(op="placeholder")
+        self.symbols: dict[Any, tuple[Node, int]] = {}  # The argument and dimension of each.
         self.weights: list[torch.Tensor] = []
         self.known: dict[int, Value] = {}  # Each weight's place, by its identity.
 
@@ -53,7 +71,42 @@ class _Exporter(Translator):
         place = self.places[node] = self.body.buffer(value, value.dims, range(len(value.dims)))
         return place
 
+    def _size_of(self, symbol: Any) -> Value:
+        if symbol not in self.symbols:
+            raise Unsupported("it depends on a tensor's values")
+        node, dim = self.symbols[symbol]
+        size = self.body.size(self.read(node), dim)
+        return self.body.add(f"arith.index_cast {size.name} : index to i64", "i64")
+
+    def _assert_conditions(self) -> None:
+        """Tracing took one way at each test of a size. Other sizes must not go that way."""
+        self.body = Body("size")
+        shapes = next(
+            (node.meta["val"].fake_mode.shape_env for node, _ in self.symbols.values()), None
+        )
+        for condition in dict.fromkeys(guard.expr for guard in shapes.guards) if shapes else ():
+            text = str(condition)
+            for symbol, (node, dim) in self.symbols.items():
+                text = re.sub(
+                    rf"\b{symbol}\b", f"args[{self.arguments.index(node)}].shape[{dim}]", text
+                )
+            try:
+                holds = write_expression(self.body, condition, self._size_of)
+            except Unsupported as reason:
+                raise ValueError(f"cannot export a function that needs {text}: {reason}") from None
+            message = quoted(f"the function was exported only for sizes with {text}")
+            self.body.lines.append(f"cf.assert {holds.name}, {message}")
+        self.lines += self.body.lines
+
     def add_input(self, node: Node) -> None:
+        self._add_argument(node)
+        for dim, size in enumerate(node.meta["val"].shape):
+            if isinstance(size, torch.SymInt):
+                self.symbols[size.node._expr] = node, dim  # The symbol as it was first made.
+        if node.next.op != "placeholder":
+            self._assert_conditions()
+
+    def _add_argument(self, node: Node) -> None:
         example = node.meta["val"]
         if node in self.written or self.obstacle(example):
             return super().add_input(node)
@@ -87,6 +140,9 @@ class _Exporter(Translator):
 
     def add_node(self, node: Node) -> None:
         if node.target is aten._assert_tensor_metadata.default:
+            return
+        if isinstance(number := node.meta.get("val"), torch.SymInt | torch.SymBool):
+            self.places[node] = write_expression(self.body, number.node.expr, self._size_of)
             return
         try:
             super().add_node(node)
@@ -131,12 +187,17 @@ def _stand_in(mode: FakeTensorMode, tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty_like(sized, device=tensor.device)
 
 
-def _trace(fn: Callable[..., Any], tensors: list[torch.Tensor]) -> GraphModule:
-    mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-    stand_ins = [_stand_in(mode, tensor) for tensor in tensors]
+def _trace(fn: Callable[..., Any], stand_ins: list[torch.Tensor]) -> GraphModule:
     trace = make_fx(fn, export_decompositions(), "symbolic", _allow_non_fake_inputs=True)
-    with torch.no_grad(), kept_whole():
-        traced: GraphModule = trace(*stand_ins)
+    uncompiled = torch._dynamo.config.patch(error_on_nested_fx_trace=False)
+    try:
+        with torch.no_grad(), kept_whole(), uncompiled:
+            traced: GraphModule = trace(*stand_ins)
+    except GuardOnDataDependentSymNode as error:
+        raise ValueError(
+            "cannot export a function that branches on a tensor's values; use torch.where, or "
+            "export the part on each side of the branch"
+        ) from error
     traced.graph.eliminate_dead_code()
     return traced
 
@@ -187,9 +248,13 @@ def export(fn: Callable[..., Any], args: Any, kwargs: Any) -> str:
         with _KeepWeights():
             return [*filter(torch.is_tensor, tree_leaves(fn(*args, **kwargs)))]
 
-    traced = _trace(on_tensors, tensors)
-    if _writes_shared_memory(traced):
-        traced = _trace(_without_writes(traced), tensors)
+    # Without the patch, tracing takes it for granted that no marked size is 1.
+    with fx_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
+        stand_ins = [_stand_in(mode, tensor) for tensor in tensors]
+        traced = _trace(on_tensors, stand_ins)
+        if _writes_shared_memory(traced):
+            traced = _trace(_without_writes(traced), stand_ins)
     exporter = _Exporter(traced, next((t.device for t in tensors if t.device != CPU), CPU))
     # The compiler sees only the weights' names, so that their text is made once.
     function, _ = _C.translate(module(exporter.function()), _C.EMIT_VALUES)

@@ -77,6 +77,22 @@ def _pad(x: Tensor, amounts: list[int], value: float = 0) -> Any:
     return F.pad(x, [max(amount, 0) for amount in amounts], value=value)
 
 
+def _restride(x: Tensor, size: list[int], stride: list[int], offset: int | None = None) -> Any:
+    """Pools change the strides of their dimensions of size 1, which moves no element."""
+    if [*size] != [*x.shape] or offset not in (None, x.storage_offset()):
+        return NotImplemented
+    is_same = all(n == 1 or a == b for n, a, b in zip(size, stride, x.stride(), strict=True))
+    return x if is_same else NotImplemented
+
+
+def _put_where(x: Tensor, indices: list[Any], value: Tensor, accumulate: bool = False) -> Any:
+    """Only `x[mask] = number`."""
+    mask, *others = indices
+    if others or mask is None or mask.dtype != torch.bool or value.ndim or accumulate:
+        return NotImplemented
+    return x.copy_(torch.where(mask[(..., *[None] * (x.ndim - mask.ndim))], value, x))
+
+
 def _on_floats(decomposition: Callable[..., Any], x: Tensor, *rest: Any, **named: Any) -> Any:
     """Eager resizes integers in fixed point, which gives other values."""
     return decomposition(x, *rest, **named) if x.is_floating_point() else NotImplemented
@@ -107,6 +123,8 @@ def export_decompositions() -> dict[Any, Callable[..., Any]]:
         table[op] = functools.partial(_first_of, parts, table[op]) if op in table else parts
     return table | {
         aten.cumsum.default: _running_sum,
+        aten.as_strided_.default: _restride,
+        aten.index_put_.default: _put_where,
         aten.flip.default: _flip,
         aten._unsafe_index.Tensor: aten.index.Tensor,
         aten.convolution.default: _convolution,

@@ -21,7 +21,9 @@ import check_export  # noqa: E402
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPU_MLIR_OPTIMISE_HOST", "0")
+
     def in_npu_run(source, *tensors, options=()):
         given = {str(i): each.contiguous().clone() for i, each in enumerate(tensors)}
         safetensors.torch.save_file(given, tmp_path / "x.safetensors")
@@ -45,6 +47,7 @@ def written_in_parts(x):
     y = x.new_zeros(3, 8)
     y[:, 1:7:2] = x[:, :3]
     y[0] += 1
+    y[y < 0] = 7
     y[:, 0].mul_(2).add_(x[:, 4])
     return y
 
@@ -65,6 +68,7 @@ def pools(x):
         F.avg_pool2d(x, 5, 3, 2, ceil_mode=True),
         F.avg_pool2d(x, 5, 3, 1, count_include_pad=False),
         F.adaptive_avg_pool2d(x, (5, 3)),
+        F.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1),
     ]
 
 
@@ -180,6 +184,31 @@ def test_marked_sizes_stay_open(run):
     x, more = torch.randn(2, 3, 5, 5), torch.randn(7, 3, 5, 5)
     torch._dynamo.mark_dynamic(x, 0)
     torch.testing.assert_close(run(npu_mlir.export(model, x), more), [model(more)])
+
+
+def test_arithmetic_on_open_sizes_and_the_branch_that_was_traced(run):
+    layer = nn.Linear(4, 3)
+
+    def function(x):
+        y = layer(x)[1:].flatten(0, 1) * ((2 - x.shape[0]) // 3) + x.shape[1] % 4
+        return y if x.shape[0] < 10 else -y
+
+    x, more = torch.randn(3, 5, 4), torch.randn(6, 2, 4)
+    torch._dynamo.mark_dynamic(x, [0, 1])
+    source = npu_mlir.export(function, x)
+    torch.testing.assert_close(run(source, more), [function(more)])
+    with pytest.raises(RuntimeError, match=r"only for sizes with args\[0\].shape\[0\] < 10"):
+        run(source, torch.randn(10, 2, 4))
+    with pytest.raises(RuntimeError, match="export with static sizes"):
+        run(source, more, options=["--check"])
+
+
+def test_a_compiled_model_exports_and_a_branch_on_values_does_not(run):
+    layer, x = nn.Linear(2, 2), torch.randn(3, 2)
+    source = npu_mlir.export(torch.compile(layer, backend="npu_mlir"), x)
+    torch.testing.assert_close(run(source, x), [layer(x)])
+    with pytest.raises(ValueError, match="branches on a tensor's values"):
+        npu_mlir.export(lambda x: x if x.sum() > 0 else -x, x)
 
 
 def test_an_op_with_no_form_is_refused_by_name(run):
