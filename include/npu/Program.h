@@ -85,12 +85,15 @@ NPU_API void *npuAllocate(size_t bytes);
 NPU_API void npuRelease(void *owner);
 
 typedef enum {
-  NPU_EMIT_MLIR,     // The lowered module.
-  NPU_EMIT_REPORT,   // As --npu-report.
-  NPU_EMIT_ASCEND,   // HFusion IR for bishengir-compile.
-  NPU_EMIT_TRITON,   // A Python module.
-  NPU_EMIT_MANIFEST, // JSON.
-  NPU_EMIT_VALUES,   // The module after --npu-forward-memory alone.
+  NPU_EMIT_MLIR,          // The lowered module.
+  NPU_EMIT_REPORT,        // As --npu-report.
+  NPU_EMIT_ASCEND,        // HFusion IR for bishengir-compile.
+  NPU_EMIT_TRITON,        // A Python module.
+  NPU_EMIT_MANIFEST,      // JSON.
+  NPU_EMIT_VALUES,        // The module after --npu-forward-memory alone.
+  NPU_EMIT_GRAPH,         // The report, for Graphviz.
+  NPU_EMIT_FACTS,         // The report as JSON, with all that the target cannot take.
+  NPU_EMIT_UNFUSED_FACTS, // The same before fusion.
 } NpuEmission;
 
 // With `lowers`, runs --npu-pipeline first. NULL after an error.
@@ -108,6 +111,8 @@ typedef struct {
 // Reads a built-in target, a YAML file, or for NULL the default. Returns the whole profile, as the
 // text of a module's `npu.target` attribute; NULL after an error.
 NPU_API char *npuReadTarget(const char *request, NpuTarget *facts, char **messages);
+// The built-in targets. NULL past the last.
+NPU_API const char *npuTargetName(int index);
 
 typedef struct {
   int64_t kernelsCompiled, kernelsLoaded; // By LLVM, and from the disk cache.

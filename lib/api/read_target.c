@@ -1,4 +1,4 @@
-// npuReadTarget, of npu/Program.h.
+// npuReadTarget and npuTargetName, of npu/Program.h.
 #include "runtime/session.h"
 #include "target/target.h"
 
@@ -21,4 +21,11 @@ char *npuReadTarget(const char *request, NpuTarget *facts, char **messages) {
   char *profile = ok ? describe(&session, &target, facts) : NULL;
   session_close(&session, messages);
   return profile;
+}
+
+const char *npuTargetName(int index) {
+  for (int i = 0; BUILTIN_TARGETS[i].name; i++)
+    if (i == index)
+      return BUILTIN_TARGETS[i].name;
+  return NULL;
 }

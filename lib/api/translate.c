@@ -2,7 +2,7 @@
 #include "backend/device_module.h"
 #include "passes/job.h"
 #include "passes/passes.h"
-#include "passes/report.h"
+#include "passes/report/report.h"
 #include "runtime/session.h"
 
 static bool has_only_kernels(Job *job, void *state) {
@@ -19,8 +19,10 @@ static bool translate(Session *session, NpuEmission emission, Text *text) {
     mlirOperationPrint(session->root, text_sink, text);
     return true;
   }
-  if (emission == NPU_EMIT_REPORT)
-    return write_report(session->root, false, text);
+  if (emission == NPU_EMIT_REPORT || emission == NPU_EMIT_GRAPH)
+    return write_report(session->root, emission == NPU_EMIT_GRAPH, text);
+  if (emission == NPU_EMIT_FACTS || emission == NPU_EMIT_UNFUSED_FACTS)
+    return write_facts(session->root, "", text);
   Sizes sizes = {.arena = &session->arena};
   DeviceModule module;
   return job_inspect(session->root, NULL, has_only_kernels, NULL) &&
@@ -33,6 +35,10 @@ static bool translate(Session *session, NpuEmission emission, Text *text) {
 static bool prepare(Session *session, const NpuSource *source, bool lowers, NpuEmission emission) {
   if (emission == NPU_EMIT_VALUES)
     return session_parse(session, source) && run_forward_memory(session->root);
+  Target target;
+  if (emission == NPU_EMIT_UNFUSED_FACTS)
+    return session_open(session, source) && run_forward_memory(session->root) &&
+           target_select(session->root, source->target ? source->target : "", &target);
   if (lowers)
     return session_open(session, source) && session_lower(session, source->target);
   return session_parse(session, source) &&

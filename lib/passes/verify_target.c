@@ -2,7 +2,7 @@
 // it can take all the work between the kernels too, and the host is left only scalars.
 #include "kernel/fit.h"
 #include "kernel/kernels.h"
-#include "passes/job.h"
+#include "passes/misfits.h"
 #include "passes/passes.h"
 
 #include <inttypes.h>
@@ -75,87 +75,19 @@ static bool verify_launch_op(const Job *job, MlirOperation launch) {
   return true;
 }
 
-static bool reject_host_loop(const Job *job, const Loop *loop) {
-  Obstacle obstacle = find_obstacle(job->target, loop);
-  if (obstacle.what)
-    return fail(obstacle.location, "this loop runs on the host: it needs %s, which %s lacks" STRICT,
-                obstacle.what, job->target->name);
-  return fail(loop->location, "this loop runs on the host, not on %s" STRICT, job->target->name);
-}
-
-static bool verify_type(Job *job, MlirOperation op, const char *subject, MlirValue value) {
-  MlirType type = glue_element_type(mlirValueGetType(value));
-  return type_of(value) == NPU_INDEX || type_in(job->target->element_types, type_of(value)) ||
-         fail(location_of(op), "%s needs %s, which %s lacks" STRICT, subject,
-              type_text(&job->arena, type), job->target->name);
-}
-
-static bool verify_tensors(Job *job, MlirOperation op, const char *subject) {
-  for (int i = 0; i < operand_count(op) + result_count(op); i++) {
-    MlirValue value = i < operand_count(op) ? operand(op, i) : result(op, i - operand_count(op));
-    if (!is_on_host(&job->placement, value) && !verify_type(job, op, subject, value))
-      return false;
-  }
-  return true;
-}
-
-static bool verify_body(Job *job, MlirOperation op, const char *subject) {
-  FOR_BLOCKS (block, op)
-    FOR_OPS (inner, block) {
-      if (!result_count(inner) || !operand_count(inner))
-        continue;
-      Opcode code = opcode_named(ref(op_name(inner)));
-      NpuType type = type_of(operand(inner, operand_count(inner) - 1));
-      if (!verify_type(job, inner, subject, result(inner, 0)))
-        return false;
-      if (code != NO_OPCODE && type_in(job->target->lacks[code], type))
-        return fail(location_of(inner), "%s needs '%s' on %s, which %s lacks" STRICT, subject,
-                    op_name(inner), TYPES[type].name, job->target->name);
-    }
-  return true;
-}
-
-static bool moves_one_element(MlirOperation op) {
-  return op_is(op, "tensor.extract") || op_is(op, "tensor.insert") || op_is(op, "memref.load") ||
-         op_is(op, "memref.store") || op_is(op, "affine.load") || op_is(op, "affine.store");
-}
-
-static bool is_in_host_loop(MlirOperation op) {
-  static const char *const loops[] = {"scf.for",        "scf.while",  "scf.parallel",
-                                      "scf.forall",     "affine.for", "affine.parallel",
-                                      "tensor.generate"};
-  for (int i = 0; i < COUNT(loops); i++)
-    if (enclosing(op, loops[i]).ptr)
-      return true;
-  return false;
-}
-
-// Control flow, views and allocations compute nothing, whatever their types.
-static bool computes(MlirOperation op) {
-  static const char *const dialects[] = {"builtin.", "func.",   "scf.",    "cf.",
-                                         "affine.",  "tensor.", "memref.", "bufferization."};
-  for (int i = 0; i < COUNT(dialects); i++)
-    if (op_in(op, dialects[i]))
-      return false;
-  return op_in(op, "npu.") ? op_is(op, "npu.call") || is_loop_op(op) : !op_is(op, "arith.constant");
-}
-
 static bool verify_strictly(Job *job, const Step *step) {
-  MlirOperation op = step->op;
-  if (step->loop)
-    return step->loop->rank == 0 || reject_host_loop(job, step->loop);
-  if (moves_one_element(op) && is_in_host_loop(op))
-    return fail(location_of(op), "the host runs '%s' in a loop, an element at a time" STRICT,
-                op_name(op));
-  if (!computes(op))
+  Misfits misfits = find_misfits(job, step);
+  if (!misfits.count)
     return true;
-  const char *subject = format(
-      &job->arena, "'%s'",
-      op_is(op, "npu.call") ? mlirStringAttrGetValue(attribute(op, "name")).data : op_name(op));
-  if (!verify_tensors(job, op, subject) || !verify_body(job, op, subject))
-    return false;
-  return !step->obstacle || !is_pointwise(op) ||
-         fail(location_of(op), "%s cannot be a kernel: %s" STRICT, subject, step->obstacle);
+  const Misfit *first = &misfits.items[0];
+  const char *subject = step->loop ? "this loop runs on the host: it"
+                                   : format(&job->arena, "'%s'", work_name(step->op));
+  if (first->kind != RUNS_ON_HOST)
+    return fail(first->location, "%s needs %s, which %s lacks" STRICT, subject, first->cause,
+                job->target->name);
+  if (step->loop)
+    return fail(first->location, "this loop runs on the host, not on %s" STRICT, job->target->name);
+  return fail(first->location, "%s cannot be a kernel: %s" STRICT, subject, first->cause);
 }
 
 static bool verify(Job *job, void *state) {

@@ -31,7 +31,8 @@ static PyObject *translate(PyObject *self, PyObject *arguments) {
   Py_ssize_t length;
   int emission;
   (void)self;
-  if (!PyArg_ParseTuple(arguments, "s#i", &source.data, &length, &emission))
+  if (!PyArg_ParseTuple(arguments, "s#i|zz", &source.data, &length, &emission, &source.name,
+                        &source.target))
     return NULL;
   source.length = (size_t)length;
   char *messages;
@@ -59,6 +60,21 @@ static PyObject *read_target(PyObject *self, PyObject *arguments) {
       Py_CLEAR(types);
   }
   return Py_BuildValue("sNN", target.name, types, take_text(profile));
+}
+
+static PyObject *target_names(PyObject *self, PyObject *unused) {
+  (void)self;
+  (void)unused;
+  int count = 0;
+  while (npuTargetName(count))
+    count++;
+  PyObject *names = PyList_New(count);
+  for (int i = 0; names && i < count; i++) {
+    PyObject *name = PyUnicode_FromString(npuTargetName(i));
+    if (!name || PyList_SetItem(names, i, name) != 0)
+      Py_CLEAR(names);
+  }
+  return names;
 }
 
 static PyObject *graph_ops(PyObject *self, PyObject *unused) {
@@ -101,6 +117,7 @@ static PyMethodDef FUNCTIONS[] = {{"join_text", join_text, METH_O, NULL},
                                   {"allocate", allocate_bytes, METH_O, NULL},
                                   {"read_target", read_target, METH_VARARGS, NULL},
                                   {"graph_ops", graph_ops, METH_NOARGS, NULL},
+                                  {"target_names", target_names, METH_NOARGS, NULL},
                                   {"statistics", statistics, METH_NOARGS, NULL},
                                   {NULL}};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
@@ -123,6 +140,11 @@ PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python
                  PyModule_AddObjectRef(module, "CompileError", CompileError) ||
                  PyModule_AddIntConstant(module, "MAX_RANK", NPU_MAX_RANK) ||
                  PyModule_AddIntConstant(module, "EMIT_REPORT", NPU_EMIT_REPORT) ||
+                 PyModule_AddIntConstant(module, "EMIT_MLIR", NPU_EMIT_MLIR) ||
+                 PyModule_AddIntConstant(module, "EMIT_ASCEND", NPU_EMIT_ASCEND) ||
+                 PyModule_AddIntConstant(module, "EMIT_GRAPH", NPU_EMIT_GRAPH) ||
+                 PyModule_AddIntConstant(module, "EMIT_FACTS", NPU_EMIT_FACTS) ||
+                 PyModule_AddIntConstant(module, "EMIT_UNFUSED_FACTS", NPU_EMIT_UNFUSED_FACTS) ||
                  PyModule_AddIntConstant(module, "EMIT_TRITON", NPU_EMIT_TRITON)))
     Py_CLEAR(module);
   PyObject *kernels_type = PyType_FromSpec(&KERNELS_SPEC);

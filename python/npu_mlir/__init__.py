@@ -9,16 +9,18 @@ from typing import Any
 
 from npu_mlir._C import CompileError, statistics
 from npu_mlir._function import Function, compile
+from npu_mlir._report import Report
 
-__all__ = ["CompileError", "Function", "compile", "explain", "export", "statistics"]
+__all__ = ["CompileError", "Function", "Report", "compile", "explain", "export", "statistics"]
 
 
 def explain(
     fn: Callable[..., Any], *args: Any, target: str | os.PathLike[str] | None = None, **kwargs: Any
-) -> str:
-    """Report the kernels of `fn(*args, **kwargs)`, and all that the target cannot run.
+) -> Report:
+    """Report whether the target can take all that `fn(*args, **kwargs)` runs, and as what kernels.
 
-    Runs `fn` once, on copies of the tensor arguments, and then empties Dynamo's code cache.
+    Runs `fn` once, undoes what that changed, and empties Dynamo's code cache. The tensors may be
+    meta or fake. `fn` may also be a program from `torch.export`, which needs no arguments.
     """
     from npu_mlir import _explain  # PyTorch is slow to import, and `compile` does not need it.
 

@@ -13,11 +13,15 @@ from torch.fx import GraphModule, Node
 
 from npu_mlir import _devices, _routes, _trace
 from npu_mlir._decompositions import decompositions
-from npu_mlir._devices import Settings, compile_module
+from npu_mlir._devices import Compiled, Settings
 from npu_mlir._predictions import corrected
 from npu_mlir._whole_ops import kept_whole
 
 Runnable = Callable[..., Any]
+
+
+def _compile(module: GraphModule, settings: Settings, can_start_over: bool = True) -> Compiled:
+    return (settings.compiler or _devices.compile_module)(module, settings, can_start_over)
 
 
 def _writable_views(module: GraphModule) -> list[int]:
@@ -62,7 +66,7 @@ def _boxed(function: Runnable) -> Runnable:
 
 def _compile_backward(module: GraphModule, settings: Settings) -> Runnable:
     """No guard covers a backward pass: neither the gradients that it gets, nor autocast."""
-    function = compile_module(module, settings, can_start_over=False).run_emptying
+    function = _compile(module, settings, can_start_over=False).run_emptying
     placeholders = module.graph.find_nodes(op="placeholder")
     gradients = [i for i, node in enumerate(placeholders) if node.name.startswith("tangents")]
 
@@ -86,7 +90,7 @@ def _compile_directly(module: GraphModule, inputs: Sequence[Any], settings: Sett
     if found is None:
         return _compile_with_autograd(module, inputs, settings)
     traced, grad_enabled_after = found
-    function = compile_module(traced, settings).run
+    function = _compile(traced, settings).run
     may_record = torch.is_grad_enabled() and any(
         getattr(each, "requires_grad", False) for each in inputs
     )
@@ -111,7 +115,7 @@ def _compile_with_autograd(
     settings = settings._replace(moves_convolutions=False)
 
     def compile_forward(half: GraphModule, _: Sequence[Any]) -> Runnable:
-        function = compile_module(half, settings).run
+        function = _compile(half, settings).run
         return _boxed(lambda inputs: function(*inputs))
 
     compiler = aot_autograd(
@@ -127,7 +131,7 @@ def _compile_with_autograd(
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> Runnable:
     _devices.read_target(settings.target)  # A wrong one is the user's to mend, whatever the graph.
-    if _routes.needs_eager(module, inputs):
+    if _routes.needs_eager(module, inputs if settings.needs_memory else []):
         return module.forward
     compiler = _compile_with_autograd if _routes.needs_autograd(module) else _compile_directly
     try:

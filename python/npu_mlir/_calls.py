@@ -54,6 +54,11 @@ def writes_first_argument(node: Node) -> bool:
     return bool(first and first.is_write and given and given.is_write and not _may_repoint(op))
 
 
+def may_write(op: torch._ops.OpOverload, argument: torch.Argument) -> bool:
+    """Batch norms update their statistics without saying so."""
+    return argument.is_write or (argument.name.startswith("running_") and "norm" in op.name())
+
+
 class Effects(NamedTuple):
     writes: list[Node]
     aliases: list[Node | None]  # For each result: the operand whose memory it may share.
@@ -87,8 +92,7 @@ def effects_of(node: Node, results: list[Any]) -> Effects | None:
         return None
     writes, declared = [], []
     for argument, given in zip(op._schema.arguments, bind(node).values(), strict=True):
-        # Batch norms update their statistics without saying so.
-        if argument.is_write or (argument.name.startswith("running_") and "norm" in op.name()):
+        if may_write(op, argument):
             writes += nodes_in(given)
         if argument.alias_info:
             declared += nodes_in(given)

@@ -62,6 +62,8 @@ class Settings(NamedTuple):
     # Is shown each graph's translation, and its MLIR.
     observe: Callable[[Translator, str], None] | None = None
     moves_convolutions: bool = True
+    compiler: "Callable[[GraphModule, Settings, bool], Compiled] | None" = None  # If not the usual.
+    needs_memory: bool = True  # Whether the graph's inputs must be real.
 
 
 class Compiled(NamedTuple):

@@ -112,8 +112,11 @@ class Translator:
         signature = f"({', '.join(self.parameters)}) -> ({types})"
         return f"func.func @main{signature} attributes {{npu.eager}} {{\n  {lines}\n}}\n"
 
+    def locate(self, node: Node) -> str:
+        return _location(*source_line(node))
+
     def _add(self, node: Node, number: int) -> None:
-        location = _location(*source_line(node))
+        location = self.locate(node)
         self.body = Body(f"n{number}_", location)
         try:
             self.add_node(node)

@@ -16,7 +16,7 @@ func.func @product(%a: !m, %b: !m) -> !m {
 
 !v = tensor<4xf64>
 func.func @moved_to_the_host(%a: !v) -> !v {
-  // CHECK: error: this loop runs on the host: it needs f64 for 'math.exp', which ascend910b4 lacks
+  // CHECK: error: this loop runs on the host: it needs f64, which ascend910b4 lacks
   %y = npu.exp %a : (!v) -> !v
   return %y : !v
 }
@@ -34,7 +34,7 @@ func.func @placed_on_the_host(%a: !v {npu.device = "cpu"}) -> !v {
 
 func.func @by_elements(%a: memref<4xf32>, %x: f32) {
   affine.for %i = 0 to 4 {
-    // CHECK: error: the host runs 'affine.store' in a loop, an element at a time
+    // CHECK: error: 'affine.store' cannot be a kernel: it runs on the host, an element at a time
     affine.store %x, %a[%i] : memref<4xf32>
   }
   return

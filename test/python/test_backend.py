@@ -326,7 +326,7 @@ def test_a_target_file_is_read_once_a_compilation(tmp_path):
     for name, on_host in (("math.tan", True), ("math.cos", False)):
         path.write_text(small.read_text().replace("math.tan", name))
         report = npu_mlir.explain(fn, ramp(2, 3), target=path)
-        assert ("small lacks 'math.tan'" in report) == on_host
+        assert ("small has no 'math.tan'" in str(report)) == on_host
     ours, theirs = ramp(2, 3).requires_grad_(), ramp(2, 3).requires_grad_()
     loss = compiled(fn, str(path))[0](ours).sum()
     path.unlink()  # The backward pass is compiled later.
