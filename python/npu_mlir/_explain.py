@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -56,11 +57,11 @@ class Recording:
         stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
         if not stack:
             return site
-        key, (path, _) = [*stack.items()][-1]
-        identity = key.partition("@")[0]  # Dynamo's keys are ids; torch.export's paths are names.
-        known = self.module_names.get(int(identity)) if identity.isdigit() else None
-        plain = re.sub(r"^[LG]\['\w+'\]\.?", "", path)
-        return dataclasses.replace(site, module=plain if known is None else known)
+        # Dynamo's keys are ids, and its paths start at a variable. torch.export's paths are names.
+        ids = (key.partition("@")[0] for key in reversed(stack))
+        names = (self.module_names.get(int(each)) for each in ids if each.isdigit())
+        path = re.sub(r"^[LG]\['\w+'\]\.?", "", [*stack.values()][-1][0])
+        return dataclasses.replace(site, module=next((x for x in names if x is not None), path))
 
 
 def _name_modules(objects: Sequence[Any]) -> dict[int, str]:
@@ -218,7 +219,9 @@ def _graph_of(eager: EagerOp, mode: FakeTensorMode) -> GraphModule:
     node.meta["val"] = tree_map(fake, eager.results, is_leaf=is_layout)
     outputs = [node]
     if type(node.meta["val"]) in (list, tuple):
-        outputs = [torch.fx.Proxy(node)[i].node for i in range(len(node.meta["val"]))]
+        outputs = [
+            graph.call_function(operator.getitem, (node, i)) for i in range(len(node.meta["val"]))
+        ]
         for output, value in zip(outputs, node.meta["val"], strict=True):
             output.meta["val"] = value
     graph.output([each for each in outputs if torch.is_tensor(each.meta["val"])])
@@ -306,5 +309,6 @@ def assess(recording: Recording, target: str | None) -> Report:
 
 def explain(fn: Callable[..., Any], args: Any, kwargs: Any, target: str | None) -> Report:
     _devices.read_target(target)  # A wrong one should not wait for the run.
-    is_program = isinstance(fn, torch.export.ExportedProgram)
-    return assess(record_program(fn) if is_program else record(fn, args, kwargs), target)
+    if isinstance(fn, torch.export.ExportedProgram):
+        return assess(record_program(fn), target)
+    return assess(record(fn, args, kwargs), target)

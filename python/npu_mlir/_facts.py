@@ -63,7 +63,8 @@ class Reporter:
 
     def add_misfits(self, facts: Any, sites: Mapping[str, list[Site]]) -> None:
         # One op may have become several loops.
-        causes = {(x["place"], x["kind"], x["cause"]): x["op"] for x in facts["misfits"]}
+        place_of = lambda x: x["op_place" if sites and x["place"] not in sites else "place"]
+        causes = {(place_of(x), x["kind"], x["cause"]): x["op"] for x in facts["misfits"]}
         for (place, kind, cause), op in causes.items():
             where = sites.get(place, [Site(op, place)])
             if kind == "type":
@@ -106,8 +107,8 @@ def _notes(work: Any, sites: Mapping[str, list[Site]]) -> list[str]:
         return short_place(sites[place][0].place if place in sites else place)
 
     scalars = [
-        f"a {'0-D ' * x['is_tensor']}{x['from']} at {shown(x['place'])} is prepared on the host and "
-        f"passed by value as {x['to']}"
+        f"a {'0-D ' * x['is_tensor']}{x['from']} at {shown(x['place'])} is prepared on the host "
+        f"and passed by value as {x['to']}"
         for x in work.get("scalars", ())
     ]
     apart = [

@@ -163,10 +163,10 @@ def _finding_lines(finding: Finding, most: int | None) -> list[str]:
 def _totals(report: Report) -> list[str]:
     kernels = [each for each in report.kernels if not each.on_host]
     launches = _count(sum(each.launches for each in kernels), "launch")
-    compiled = sum(len(each.sites) for each in kernels)
+    compiled = _count(sum(len(each.sites) for each in kernels), "op")
     left = sum(len(each.sites) for each in report.left)
     return [
-        f"In kernels: {_count(compiled, 'op')}, as {_count(len(kernels), 'kernel')} and {launches}.",
+        f"In kernels: {compiled}, as {_count(len(kernels), 'kernel')} and {launches}.",
         f"Not compiled: {_count(left, 'op')}.",
     ]
 

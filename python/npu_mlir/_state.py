@@ -82,6 +82,13 @@ def has_own_dispatch(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.is_leaf
+    except RuntimeError:  # A view taken without gradients, of a tensor that was written to since.
+        return False
+
+
 class Undo(contextlib.ExitStack):
     """Leaving it puts back all that it was asked to keep."""
 
@@ -180,7 +187,7 @@ class Undo(contextlib.ExitStack):
                 self.callback(_put_data, tensor, tensor.data)
             if tensor._base is not None:
                 self.keep_tensor(tensor._base)
-            if tensor.is_leaf:
+            if is_leaf(tensor):
                 self.callback(_put_leaf, tensor, tensor.requires_grad, tensor.grad)
 
     def keep_memory(self, tensor: torch.Tensor) -> None:
@@ -234,9 +241,9 @@ def _put_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
 
 def _put_leaf(tensor: torch.Tensor, requires_grad: bool, grad: torch.Tensor | None) -> None:
     with torch._C.DisableTorchFunctionSubclass():
-        if tensor._base is not None and not tensor.is_leaf:
-            return  # A view follows its base.
-        if not tensor.is_leaf:
+        if not is_leaf(tensor):
+            if tensor._base is not None:
+                return  # A view follows its base.
             tensor.detach_()
         if tensor.requires_grad != requires_grad:
             tensor.requires_grad = requires_grad

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
 
 from npu_mlir import _calls
-from npu_mlir._state import Undo, has_own_dispatch, storage_of
+from npu_mlir._state import Undo, has_own_dispatch, is_leaf, storage_of
 
 MACHINERY = (torch.__path__[0] + os.sep, os.path.dirname(__file__) + os.sep, "<eval_with_key>")
 BUILT_IN = ("aten", "prims", "prim", "profiler")
@@ -139,7 +139,7 @@ class Watcher(TorchDispatchMode):
         for tensor in _written(op, args, kwargs):
             self.undo.keep_memory(tensor)
         for tensor in tensors:
-            if tensor.requires_grad and tensor.is_leaf:
+            if tensor.requires_grad and is_leaf(tensor):
                 self.undo.keep_tensor(tensor)
         if torch.Tag.nondeterministic_seeded in op.tags and not any(map(has_no_data, tensors)):
             for device in {kwargs.get("device"), *(each.device for each in tensors)} - {None}:

@@ -110,7 +110,8 @@ static void put_misfits(Job *job, const Step *step, Text *text) {
   FOR_EACH (misfit, misfits) {
     open_nested(text, NULL, '{');
     put_string(text, "op", step_title(text->arena, step));
-    put_place(text, "place", misfit->location);
+    put_place(text, "place", misfit->location); // It may be inside the op's body.
+    put_place(text, "op_place", location_of(step->op));
     put_string(text, "kind", kinds[misfit->kind]);
     put_string(text, "cause", misfit->cause);
     text_print(text, "}");
