@@ -137,7 +137,7 @@ def llama():
         num_attention_heads=2,
         vocab_size=32,
     )
-    return transformers.LlamaForCausalLM(config).bfloat16().eval()
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
 @torch.no_grad()
@@ -147,8 +147,7 @@ def test_tensors_without_memory_give_the_same_report():
     with torch.device("meta"):
         meta = llama(), ids()
     with FakeTensorMode():
-        fake = transformers.AutoModelForCausalLM.from_config(meta[0].config, dtype=torch.bfloat16)
-        fake = fake.eval(), ids()
+        fake = llama(), ids()
     assert causes(real) == ["ascend310p has no bf16", "ascend310p has no i64"]
     assert "model.layers.1.mlp.down_proj" in {site.module for site in real.findings[0].sites}
     assert len(str(real).splitlines()) <= 24

@@ -76,6 +76,8 @@ static void find_neighbours(Surveyor *surveyor, Work *work) {
   FOR_EACH (input, work->loop->inputs) {
     MlirValue value = step->loop ? input->value : operand(step->op, argument_number(input));
     const Step *source = is_shaped(value) ? job_source(job, memory_root(value)) : NULL;
+    while (source && (op_is(source->op, "npu.read") || op_is(source->op, "npu.view")))
+      source = job_source(job, operand(source->op, 0));
     if (source && !op_is(source->op, "arith.constant") && !op_is(source->op, "npu.alloc"))
       PUSH(&job->arena, work->neighbours,
            (Neighbour){source, why_apart(surveyor, source, step, input, value)});
