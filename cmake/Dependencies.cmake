@@ -7,9 +7,9 @@ if(NOT MLIR_FOUND)
   message(FATAL_ERROR "npu-mlir needs MLIR 22. ${NPU_INSTALL_HINT}")
 endif()
 
-# A wheel takes a library's archive where there is one.
+# require_library(VARIABLE NAME [SHARED]). Unless SHARED, a wheel takes the archive if there is one.
 function(require_library variable name)
-  if(NPU_STATIC_MLIR)
+  if(NPU_STATIC_MLIR AND NOT ARGN)
     set(archive lib${name}.a)
   endif()
   find_library(${variable} NAMES ${archive} ${name})
@@ -21,7 +21,7 @@ endfunction()
 require_library(YAML_LIBRARY yaml)
 # npu-run reads .npz files with zlib, and safetensors with Jansson.
 require_library(Z_LIBRARY z)
-require_library(JANSSON_LIBRARY jansson)
+require_library(JANSSON_LIBRARY jansson SHARED) # Debian's archive cannot go into a shared library.
 set(ARRAY_LIBRARIES "${Z_LIBRARY}" "${JANSSON_LIBRARY}")
 find_package(OpenMP REQUIRED COMPONENTS C)
 

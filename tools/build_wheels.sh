@@ -14,7 +14,8 @@ NEWEST_GLIBC_MINOR=34
 declare -A DEBIAN_NAME=([x86_64]=amd64 [aarch64]=arm64)
 # MLIR's CMake files refuse to load unless the tools that they name are there too.
 MLIR=(libmlir-22 libmlir-22-dev mlir-22-tools libllvm22 llvm-22 llvm-22-{dev,linker-tools,runtime,tools})
-LIBRARIES=("${MLIR[@]}" libyaml-dev libjansson-dev zlib1g-dev libzstd-dev libpython3.11-dev libsleef3)
+LIBRARIES=("${MLIR[@]}" libyaml-dev libjansson{4,-dev} zlib1g-dev libzstd-dev libpython3.11-dev
+  libsleef3)
 
 # unpack_libraries DEBIAN_NAME FOLDER. apt keeps its state apart, and the system stays as it is.
 unpack_libraries() (
