@@ -1,20 +1,24 @@
 """The torch.compile back end."""
 
+import contextlib
+import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._C._autograd import CreationMeta, _get_creation_meta, _set_creation_meta
 from torch._dynamo.exc import TorchDynamoException
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule, Node
 
 from npu_mlir import _devices, _routes, _trace
 from npu_mlir._decompositions import decompositions
 from npu_mlir._devices import Compiled, Settings
+from npu_mlir._fallbacks import unless_inputs_alias, unless_strides_are_wrong
 from npu_mlir._predictions import corrected
+from npu_mlir._views import is_view
 from npu_mlir._whole_ops import kept_whole
 
 Runnable = Callable[..., Any]
@@ -24,18 +28,20 @@ def _compile(module: GraphModule, settings: Settings, can_start_over: bool = Tru
     return (settings.compiler or _devices.compile_module)(module, settings, can_start_over)
 
 
-def _writable_views(module: GraphModule) -> list[int]:
-    """The outputs that are views, and that autograd would let the caller write to."""
+def _output_examples(module: GraphModule) -> dict[int, torch.Tensor]:
     outputs: Any = module.graph.output_node().args[0]
     examples = (
         node.meta.get("example_value") if isinstance(node, Node) else None for node in outputs
     )
+    return {i: each for i, each in enumerate(examples) if isinstance(each, torch.Tensor)}
+
+
+def _writable_views(module: GraphModule) -> list[int]:
+    """The outputs that are views, and that autograd would let the caller write to."""
     return [
         i
-        for i, each in enumerate(examples)
-        if isinstance(each, torch.Tensor)
-        and each._is_view()
-        and _get_creation_meta(each) == CreationMeta.DEFAULT
+        for i, each in _output_examples(module).items()
+        if each._is_view() and _get_creation_meta(each) == CreationMeta.DEFAULT
     ]
 
 
@@ -57,6 +63,20 @@ def _with_modes(function: Runnable, grad_enabled_after: bool, views: list[int]) 
         return results
 
     return run
+
+
+def _without_false_views(function: Runnable, traced: GraphModule, plain: Iterable[int]) -> Runnable:
+    """Autograd must not take the `plain` outputs for views, or it refuses writes to them."""
+    outputs: Any = traced.graph.output_node().args[0]
+    views = [i for i in plain if isinstance(outputs[i], Node) and is_view(outputs[i].target)]
+
+    def run(*args: Any) -> Any:
+        results = [*function(*args)]
+        for i in views:
+            results[i] = results[i].detach()
+        return tuple(results)
+
+    return run if views else function
 
 
 def _boxed(function: Runnable) -> Runnable:
@@ -90,7 +110,8 @@ def _compile_directly(module: GraphModule, inputs: Sequence[Any], settings: Sett
     if found is None:
         return _compile_with_autograd(module, inputs, settings)
     traced, grad_enabled_after = found
-    function = _compile(traced, settings).run
+    plain = [i for i, each in _output_examples(module).items() if not each._is_view()]
+    function = _without_false_views(_compile(traced, settings).run, traced, plain)
     may_record = torch.is_grad_enabled() and any(
         getattr(each, "requires_grad", False) for each in inputs
     )
@@ -99,8 +120,19 @@ def _compile_directly(module: GraphModule, inputs: Sequence[Any], settings: Sett
         or torch._C._is_any_autocast_enabled()
         or grad_enabled_after != torch.is_grad_enabled()
     ):
-        return _with_modes(function, grad_enabled_after, _writable_views(module))
-    return function
+        function = _with_modes(function, grad_enabled_after, _writable_views(module))
+    return unless_strides_are_wrong(function, module, traced)
+
+
+@contextlib.contextmanager
+def _sizes_from_data(mode: Any) -> Iterator[None]:
+    """A gradient may need them where its op does not, as that of `x[mask] = y` does."""
+    shapes, usual = mode.shape_env, mode.shape_env.settings
+    shapes.settings = dataclasses.replace(usual, allow_dynamic_output_shape_ops=True)
+    try:
+        yield
+    finally:
+        shapes.settings = usual
 
 
 def _compile_with_autograd(
@@ -113,9 +145,14 @@ def _compile_with_autograd(
         return module.forward
     # A backward pass reads the images that were saved, in the layout that tracing gave them.
     settings = settings._replace(moves_convolutions=False)
+    forwards: list[tuple[GraphModule, Any]] = []
 
     def compile_forward(half: GraphModule, _: Sequence[Any]) -> Runnable:
-        function = _compile(half, settings).run
+        facts: Any = TracingContext.get().fw_metadata
+        forwards.append((half, facts.input_info))
+        # AOTAutograd makes the real views anew. After the user's outputs come the saved tensors.
+        own = range(facts.num_forward)
+        function = _without_false_views(_compile(half, settings).run, half, own)
         return _boxed(lambda inputs: function(*inputs))
 
     compiler = aot_autograd(
@@ -125,8 +162,16 @@ def _compile_with_autograd(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    with corrected(detect_fake_mode(inputs)), kept_whole():
-        return compiler(module, inputs)
+    mode = detect_fake_mode(inputs)
+    with corrected(mode), kept_whole(), _sizes_from_data(mode):
+        function = compiler(module, inputs)
+    for half, uses in forwards:
+        if len(uses) != len(inputs):  # It has merged inputs that share a storage.
+            return module.forward
+        written = [i for i, use in enumerate(uses) if use.mutates_data]
+        function = unless_inputs_alias(function, module, inputs, written)
+        function = unless_strides_are_wrong(function, module, half)
+    return function
 
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> Runnable:

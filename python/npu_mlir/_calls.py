@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,19 +24,26 @@ def nodes_in(argument: Any) -> list[Node]:
     return found
 
 
-def bind(node: Node) -> dict[str, Any]:
+def bind_values(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order."""
-    assert isinstance(node.target, torch._ops.OpOverload)
     return {
-        argument.name: node.args[i]
-        if i < len(node.args)
-        else node.kwargs.get(argument.name, argument.default_value)
-        for i, argument in enumerate(node.target._schema.arguments)
+        argument.name: args[i]
+        if i < len(args)
+        else kwargs.get(argument.name, argument.default_value)
+        for i, argument in enumerate(op._schema.arguments)
     }
+
+
+def bind(node: Node) -> dict[str, Any]:
+    return bind_values(node.target, node.args, node.kwargs)
 
 
 def is_number(node: Node) -> bool:
     return isinstance(node.meta.get("val"), NUMBERS)
+
+
+def is_custom(op: Any) -> bool:
+    return isinstance(op, torch._ops.OpOverload) and op.namespace not in ("aten", "prims")
 
 
 def _may_repoint(op: torch._ops.OpOverload) -> bool:
@@ -86,7 +93,7 @@ def effects_of(node: Node, results: list[Any]) -> Effects | None:
             if is_pure
             else None
         )
-    if not isinstance(op, torch._ops.OpOverload) or op.namespace not in ("aten", "prims"):
+    if not isinstance(op, torch._ops.OpOverload) or is_custom(op):
         return None
     if _may_repoint(op) or torch.Tag.maybe_aliasing_or_mutating in op.tags:
         return None

@@ -37,9 +37,9 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
 def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     small = torch.exp(-_widened(x).abs())
     saved = small.to(x.dtype) if x.device.type == "cpu" else x.new_empty(0)
-    return (_widened(x).clamp_max(0) - torch.log1p(small)).to(
-        x.dtype
-    ).contiguous(), saved.contiguous()
+    return (_widened(x).clamp_max(0) - torch.log1p(small)).to(x.dtype).clone(
+        memory_format=torch.contiguous_format
+    ), saved.clone(memory_format=torch.contiguous_format)
 
 
 def _glu(x: Tensor, dim: int = -1) -> Tensor:
@@ -64,7 +64,7 @@ def _triangle(keeps: Callable[..., Tensor], x: Tensor, diagonal: int = 0) -> Any
         return NotImplemented
     rows, columns = (torch.arange(n, dtype=torch.int32, device=x.device) for n in x.shape[-2:])
     kept = keeps(columns - rows.unsqueeze(1), diagonal)
-    return torch.where(kept, x, False).contiguous()
+    return torch.where(kept, x, False).clone(memory_format=torch.contiguous_format)
 
 
 def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -> Any:
@@ -74,7 +74,9 @@ def _select_backward(gradient: Tensor, sizes: list[int], dim: int, index: int) -
     dim %= len(sizes)
     positions = torch.arange(sizes[dim], dtype=torch.int32, device=gradient.device)
     chosen = (positions == index % sizes[dim]).view([-1] + [1] * (len(sizes) - dim - 1))
-    return torch.where(chosen, gradient.unsqueeze(dim), False).contiguous()
+    return torch.where(chosen, gradient.unsqueeze(dim), False).clone(
+        memory_format=torch.contiguous_format
+    )
 
 
 @functools.cache

@@ -65,6 +65,27 @@ def _leaves_a_trace(node: Node) -> bool:
     return effects is None or bool(effects.writes) or torch.Tag.nondeterministic_seeded in tags
 
 
+def _can_be_repeated(module: GraphModule) -> bool:
+    """Like PyTorch, this takes a custom op whose schema writes nothing to be pure."""
+    examples = (node.meta.get("val") for node in module.graph.find_nodes(op="placeholder"))
+    inputs = [each for each in examples if isinstance(each, torch.Tensor)]
+    for node in filter(_leaves_a_trace, module.graph.nodes):
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            return False
+        if _calls.is_custom(node.target) and not node.is_impure():
+            continue
+        if not _calls.writes_first_argument(node) or any(
+            each.layout != torch.strided or _layouts.share_storage(node.meta["val"], each)
+            for each in inputs
+        ):
+            return False
+    return True
+
+
+class WrongStrides(RuntimeError):
+    """A custom op's fake kernel misled tracing. The run has changed nothing."""
+
+
 def _pick(value: Any, position: int) -> Any:
     return value[position] if isinstance(value, list | tuple) else value
 
@@ -76,6 +97,10 @@ class _Surprises:
         self.module, self.can_start_over = translator.module, can_start_over
         self.calls, self.compiled = translator.calls, translator.compiled
         self.orders = functools.lru_cache(maxsize=16)(self._find_orders)
+
+    @functools.cached_property
+    def can_be_repeated(self) -> bool:
+        return self.can_start_over and _can_be_repeated(self.module)
 
     def replace(self, number: int, position: int, value: Any, sequence: Any) -> Any:
         """Eager does the work if it can take it up from the start. If not, the value is cast."""
@@ -120,6 +145,12 @@ class _Surprises:
         return orders
 
     def relayout(self, outputs: tuple[Any, ...], surprises: list[Any]) -> tuple[Any, ...]:
+        for node in (self.calls[number] for number, _, _ in surprises):
+            if _calls.is_custom(node.target) and self.can_be_repeated:
+                where = ":".join(source_line(node))
+                raise WrongStrides(
+                    f"{where}: the fake kernel of {node.target} has the wrong strides"
+                )
         seen = tuple(
             (number, position, tuple(_layouts.order_of([0] * len(strides), strides)))
             for number, position, strides in surprises

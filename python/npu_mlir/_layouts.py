@@ -33,7 +33,7 @@ def check_broadcast(operand: torch.Tensor, result: torch.Tensor) -> None:
             raise Unsupported("a dimension of unknown size is broadcast")
 
 
-def _is_hinted(tensor: torch.Tensor) -> bool:
+def is_hinted(tensor: torch.Tensor) -> bool:
     return all(isinstance(size, int) or size.node.hint is not None for size in tensor.shape)
 
 
@@ -47,7 +47,7 @@ def dense_order(tensor: torch.Tensor) -> list[int] | None:
     sizes, strides = hints(tensor.shape), hints(tensor.stride())
     order, expected = order_of(sizes, strides), 1
     for dim in reversed(order):
-        if sizes[dim] > 1 and strides[dim] != expected and 0 not in sizes and _is_hinted(tensor):
+        if sizes[dim] > 1 and strides[dim] != expected and 0 not in sizes and is_hinted(tensor):
             return None
         expected *= sizes[dim]
     return order

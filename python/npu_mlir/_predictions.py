@@ -1,168 +1,28 @@
 """Corrects what PyTorch's tracing predicts of an op's results, where eager gives something else."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._prims_common import suggest_memory_format
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 
-from npu_mlir._layouts import dense_order, dense_strides, hints
+from npu_mlir._calls import bind_values
+from npu_mlir._layouts import is_hinted
+from npu_mlir._result_rules import in_order, rule_of
 from npu_mlir._torch_npu import cast_options
 
 aten = torch.ops.aten
 
-Correction = Callable[[Any, Sequence[Any], Any], Any]
 
-
-def _laid_out(tensor: torch.Tensor, order: Sequence[int], dtype: Any = None) -> torch.Tensor:
-    strides = dense_strides(tensor.shape, order)
-    if hints(strides) == hints(tensor.stride()) and dtype in (None, tensor.dtype):
-        return tensor
-    return tensor.new_empty_strided(tensor.shape, strides, dtype=dtype)
-
-
-def _is_outside(sizes: list[int], strides: list[list[int]], a: int, b: int) -> bool | None:
-    """Whether dimension `a` lies outside `b` in the first operand that can tell."""
-    for own in strides:
-        if own[a] and own[b] and (own[a] != own[b] or sizes[a] > sizes[b]):
-            return own[a] >= own[b]
-    return None
-
-
-def _iterator_order(sizes: list[int], strides: list[list[int]]) -> list[int]:
-    """As TensorIterator sorts dimensions. An operand's stride is 0 where it broadcasts."""
-    inner_first = [*reversed(range(len(sizes)))]
-    for start in range(1, len(sizes)):
-        moving = start
-        for other in reversed(range(start)):
-            is_outside = _is_outside(sizes, strides, inner_first[other], inner_first[moving])
-            if is_outside:
-                inner_first[other], inner_first[moving] = inner_first[moving], inner_first[other]
-                moving = other
-            elif is_outside is not None:
-                break
-    return inner_first[::-1]
-
-
-def _broadcast_strides(tensor: torch.Tensor, sizes: list[int], is_converted: bool) -> list[int]:
-    own, strides = hints(tensor.shape), hints(tensor.stride())
-    if is_converted and dense_order(tensor) is None:
-        strides = dense_strides(own, _iterator_order(own, [strides]))
-    lead = len(sizes) - len(own)
-    return [0] * lead + [
-        s if n == sizes[lead + i] else 0 for i, (n, s) in enumerate(zip(own, strides, strict=True))
-    ]
-
-
-def _is_in_order(tensor: torch.Tensor, order: list[int]) -> bool:
-    sizes, strides = hints(tensor.shape), hints(tensor.stride())
-    pairs = zip(sizes, strides, dense_strides(sizes, order), strict=True)
-    return all(size == 1 or stride == dense for size, stride, dense in pairs)
-
-
-def _pointwise(op: Any, args: Sequence[Any], result: Any) -> Any:
-    """These ops are one TensorIterator in eager, and several ops in tracing."""
-    tensors = [each for each in args[:2] if isinstance(each, torch.Tensor)]
-    sizes = hints(result.shape)
-    plain, last = [*range(len(sizes))], [0, *range(2, len(sizes)), 1]
-    if len(sizes) < 2 or 0 in sizes:
-        return result
-    is_uniform = (
-        all(hints(each.shape) == sizes for each in tensors)
-        and len(tensors) == ITERATED[op.overloadpacket]
-    )
-    for order in [plain, last][: 1 + (len(sizes) == 4)] if is_uniform else ():
-        if all(_is_in_order(each, order) for each in tensors):
-            return _laid_out(result, order)
-    # On the CPU, an operand of another type is first copied to the common one.
-    common = functools.reduce(
-        torch.promote_types, [each.dtype for each in tensors if each.ndim] or [result.dtype]
-    )
-    common = common if result.dtype == torch.bool else result.dtype
-    on_cpu = result.device.type == "cpu"
-    strides = [_broadcast_strides(each, sizes, on_cpu and each.dtype != common) for each in tensors]
-    return _laid_out(result, _iterator_order(sizes, strides))
-
-
-def _batch_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
-    image, (first, *rest) = args[0], results
-    if image.device.type != "cpu":
-        return results
-    is_last = not image.is_contiguous() and suggest_memory_format(image) != torch.contiguous_format
-    order = [0, *range(2, image.ndim), 1] if is_last else [*range(image.ndim)]
-    # The saved statistics have the type of the parameters, which may be wider than the image's.
-    dtype = next((each.dtype for each in args[1:5] if isinstance(each, torch.Tensor)), image.dtype)
-    saved = [_laid_out(each, [0], dtype) for each in rest[:2]]
-    return _laid_out(first, order), *saved, *rest[2:]
-
-
-def _mixed_norm(_: Any, args: Sequence[Any], results: Any) -> Any:
-    """On the CPU, a norm of halves with f32 parameters saves its statistics in f32."""
-    image, *parameters = (each for each in args if isinstance(each, torch.Tensor))
-    if image.device.type != "cpu" or not parameters or parameters[0].dtype == image.dtype:
-        return results
-    first, *saved = results
-    return first, *(each.new_empty(each.shape, dtype=parameters[0].dtype) for each in saved)
-
-
-# How many operands each has.
-ITERATED = {
-    getattr(aten, name): 2
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "floor_divide",
-        "fmod",
-        "remainder",
-        "copysign",
-        "xlogy",
-        "special_xlog1py",
-        "atan2",
-        "hypot",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "heaviside",
-        "logaddexp",
-        "logaddexp2",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "logical_and",
-        "logical_or",
-        "logical_xor",
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "bitwise_left_shift",
-        "bitwise_right_shift",
-    ]
-}
-CORRECTIONS: dict[Any, Correction] = {
-    **dict.fromkeys(ITERATED, _pointwise),
-    aten.native_layer_norm: _mixed_norm,
-    aten.native_group_norm: _mixed_norm,
-    aten.native_batch_norm: _batch_norm,
-    aten._native_batch_norm_legit: _batch_norm,
-    aten._native_batch_norm_legit_functional: _batch_norm,
-    aten._native_batch_norm_legit_no_training: _batch_norm,
-}
-
-
-def _is_plainly_right(args: Sequence[Any], result: Any) -> bool:
-    tensors = (each for each in (result, *args) if isinstance(each, torch.Tensor))
-    return all(_is_in_order(each, [*range(each.ndim)]) for each in tensors)
+def _is_correctable(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return all(map(_is_correctable, values))
+    if not isinstance(values, torch.Tensor):
+        return values is not NotImplemented
+    return values.layout == torch.strided and not values.is_nested and is_hinted(values)
 
 
 @contextlib.contextmanager
@@ -172,17 +32,11 @@ def corrected(mode: Any) -> Iterator[None]:
 
     def dispatch(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = predict(op, types, args, cast_options(op, args, kwargs))
-        correct = CORRECTIONS.get(getattr(op, "overloadpacket", None))
-        if correct is None or (kwargs and "out" in kwargs) or result is NotImplemented:
-            return result
-        if correct is _pointwise and (
-            not isinstance(result, FakeTensor)
-            or result.layout != torch.strided
-            or _is_plainly_right(args, result)
-        ):
+        rule = rule_of(op)
+        if rule is None or not _is_correctable((result, args)):
             return result
         with mode:
-            return correct(op, args, result)
+            return rule(bind_values(op, args, kwargs or {}), result)
 
     before = vars(mode).get("dispatch")
     vars(mode)["dispatch"] = dispatch
@@ -214,10 +68,10 @@ def predict_again(
                 changed.add(node)
             for (call, position), order in real.items():
                 if call is node and isinstance(values[node], torch.Tensor):
-                    values[node] = _laid_out(values[node], order)
+                    values[node] = in_order(values[node], order)
                 elif call is node:
                     values[node] = [
-                        _laid_out(each, order) if i == position else each
+                        in_order(each, order) if i == position else each
                         for i, each in enumerate(values[node])
                     ]
                 changed.update([node] * (call is node))

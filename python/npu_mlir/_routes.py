@@ -11,6 +11,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from npu_mlir._calls import is_custom
 from npu_mlir._layouts import may_overlap_itself
 
 aten = torch.ops.aten
@@ -19,6 +20,8 @@ aten = torch.ops.aten
 HISTORY_WRITERS = {"detach_", "requires_grad_", "register_hook", "retain_grad"}
 # After these, it has other memory, which neither way of tracing follows in full.
 MEMORY_WRITERS = {"set_", "set_data", "shallow_copy_data_", "resize_storage_bytes_"}
+# PyTorch's own ops outside ATen, which keep to their schemas.
+PYTORCH_NAMESPACES = ("_c10d_functional", "c10d", "fsdp", "inductor")
 STATEFUL_MODULES = (
     "torch._C._autograd",
     "torch._C._functorch",
@@ -112,11 +115,27 @@ def _writes_in_place(node: Node) -> bool:
     return bool(returns_first) and (name.endswith("_") or name.startswith("i"))
 
 
+def _is_impure_custom_op(node: Node) -> bool:
+    """AOTAutograd refuses one that gives a view, and misses it if one sets a storage."""
+    op: Any = node.target
+    is_packet = isinstance(op, torch._ops.OpOverloadPacket)
+    overloads = [getattr(op, each) for each in op.overloads()] if is_packet else [op]
+    return any(
+        argument.alias_info
+        for each in overloads
+        if is_custom(each) and each.namespace not in PYTORCH_NAMESPACES
+        for argument in each._schema.arguments
+    )
+
+
 def misleads_autograd(module: GraphModule) -> bool:
     """Whether it writes where AOTAutograd's functional graph would part from eager.
 
-    That is to a tensor that repeats its elements, or to inputs that share a storage.
+    That is to a tensor that repeats its elements, to inputs that share a storage, or in a
+    custom op.
     """
+    if any(map(_is_impure_custom_op, module.graph.nodes)):
+        return True
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
     storages = [each.untyped_storage()._cdata for each in inputs if each is not None]
     for node in filter(_writes_in_place, module.graph.nodes):

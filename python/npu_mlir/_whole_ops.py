@@ -15,7 +15,7 @@ KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 # These versions only call the op that eager would, or move data, and take symbolic sizes.
 HARMLESS = {
     *("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm", "matmul", "broadcast_tensors"),
-    *("empty", "one_hot", "pad_sequence", "tensor_split", "to_dense", "unsafe_chunk"),
+    *("empty", "pad_sequence", "tensor_split", "to_dense", "unsafe_chunk"),
 }
 
 
@@ -24,6 +24,15 @@ def _resize(op: Any, image: torch.Tensor, size: Any, *settings: Any) -> Any:
     *flags, scales = settings
     sizes = upsample_compute_output_size(image.size(), size, scales)
     return op(image, sizes, *flags, *(scales or [None] * len(sizes)))
+
+
+def _one_hot(indices: torch.Tensor, num_classes: int = -1) -> Any:
+    """As in eager, where an index out of range is an error."""
+    if num_classes == -1 or indices.dtype != torch.int64:
+        return aten.one_hot.default._op_dk(
+            DispatchKey.CompositeImplicitAutograd, indices, num_classes
+        )
+    return indices.new_zeros(*indices.shape, num_classes).scatter_(-1, indices.unsqueeze(-1), 1)
 
 
 @functools.cache
@@ -36,7 +45,10 @@ def _replacements() -> dict[Any, dict[DispatchKey, Any]]:
                 found[op] = {key: each for key, each in op.py_kernels.items() if key not in KEYS}
                 if "upsample" in op.name() and op._overloadname == "vec":
                     found[op] |= dict.fromkeys(KEYS, functools.partial(_resize, packet.default))
-    return found
+    return {
+        **found,
+        aten.one_hot.default: found.get(aten.one_hot.default, {}) | dict.fromkeys(KEYS, _one_hot),
+    }
 
 
 def _install(kernels: dict[Any, dict[DispatchKey, Any]]) -> None:

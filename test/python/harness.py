@@ -53,16 +53,19 @@ def compiled(fn, target=None, **options):
     return torch.compile(fn, backend=backend, **options), tally
 
 
-def without_dynamo(fn, *tensors, target=None):
-    """Many times faster, for tests of single ops."""
-    tally = Tally()
+def traced(fn, *tensors):
     mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
     examples = [mode.from_tensor(tensor) for tensor in tensors]
     with mode, corrected(mode), kept_whole(), enable_python_dispatcher():
-        traced = make_fx(lambda *args: tree_leaves(fn(*args)), decompositions())(*examples)
+        return make_fx(lambda *args: tree_leaves(fn(*args)), decompositions())(*examples)
+
+
+def without_dynamo(fn, *tensors, target=None):
+    """Many times faster, for tests of single ops."""
+    tally, module = Tally(), traced(fn, *tensors)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "npu_mlir")
-        return compile_module(traced, Settings(target, tally)).run, tally
+        return compile_module(module, Settings(target, tally)).run, tally
 
 
 def run_without_dynamo(fn, *tensors, target=None):

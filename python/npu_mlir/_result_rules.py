@@ -1,0 +1,174 @@
+"""The strides and dtypes that eager gives to results, for the ops where tracing may say otherwise.
+
+A rule takes an op's arguments by name and its traced results, and gives the right results.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from npu_mlir._iterator import Layout, channels_last, iterated, preserved
+from npu_mlir._layouts import dense_strides, hints, order_of
+
+Arguments = dict[str, Any]
+Rule = Callable[[Arguments, Any], Any]
+RULES: dict[str, Rule] = {}
+NUMBER = Layout([], [])
+
+
+def _rule(names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names.split(), rule))
+        return rule
+
+    return register
+
+
+def _layout(value: Any) -> Layout:
+    is_tensor = isinstance(value, Tensor)
+    return Layout(hints(value.shape), hints(value.stride())) if is_tensor else NUMBER
+
+
+def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    sizes, strides = _layout(tensor)
+    if strides == dense_strides(sizes, order):
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, dense_strides(tensor.shape, order))
+
+
+def _laid_out(tensor: Tensor, layout: Layout) -> Tensor:
+    if _layout(tensor) == layout or 0 in layout.sizes:
+        return tensor
+    order = order_of(*layout)
+    pairs = zip(dense_strides(layout.sizes, order), layout.strides, strict=True)
+    # A dimension of size 1 may have any stride.
+    strides = [
+        symbolic if dense == wanted else wanted
+        for symbolic, (dense, wanted) in zip(dense_strides(tensor.shape, order), pairs, strict=True)
+    ]
+    return tensor.new_empty_strided(tensor.shape, strides)
+
+
+def _typed(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.new_empty(tensor.shape, dtype=dtype)
+
+
+def _each(results: Any, correct: Callable[[Tensor], Tensor]) -> Any:
+    return correct(results) if isinstance(results, Tensor) else tuple(map(correct, results))
+
+
+def _first(arguments: Arguments) -> Any:
+    return next(iter(arguments.values()))
+
+
+# Pointwise ops.
+
+
+def _iterate(operands: list[Any], results: Any, converted: Callable[[Tensor], bool]) -> Any:
+    """An operand that is `converted` to another dtype is first copied."""
+    layouts = [
+        preserved(_layout(each)) if isinstance(each, Tensor) and converted(each) else _layout(each)
+        for each in operands
+    ]
+    return _each(results, lambda each: _laid_out(each, iterated(layouts, hints(each.shape))))
+
+
+def _pointwise(names: Sequence[str], arguments: Arguments, results: Any) -> Any:
+    operands = [arguments[name] for name in names if arguments[name] is not None]
+    result = results if isinstance(results, Tensor) else results[0]
+    if result.ndim < 2:
+        return results
+    common = result.dtype
+    if common == torch.bool:
+        common = torch.result_type(operands[0], operands[-1])
+    on_cpu = result.device.type == "cpu"  # Other devices convert as they load.
+    return _iterate(operands, results, lambda each: on_cpu and each.dtype != common)
+
+
+RULES["rsub"] = functools.partial(_pointwise, ["other", "self"])
+
+
+@_rule("where")
+def _where(arguments: Arguments, result: Tensor) -> Any:
+    operands = [*arguments.values()]
+    return _iterate(
+        operands, result, lambda each: each is not operands[0] and each.dtype != result.dtype
+    )
+
+
+@_rule(
+    """clone _to_copy empty_like full_like ones_like zeros_like hardtanh nan_to_num deg2rad
+    rad2deg flip"""
+)
+def _like_operand(arguments: Arguments, result: Tensor) -> Tensor:
+    if arguments.get("memory_format") not in (None, torch.preserve_format):
+        return result
+    return _laid_out(result, preserved(_layout(_first(arguments))))
+
+
+# Other ops.
+
+
+@_rule("masked_fill")
+def _contiguous(_: Arguments, results: Any) -> Any:
+    return _each(results, lambda each: in_order(each, range(each.ndim)))
+
+
+def _suggested_order(image: Tensor) -> Sequence[int]:
+    is_plain = suggest_memory_format(image) == torch.contiguous_format
+    return range(image.ndim) if is_plain else channels_last(image.ndim)
+
+
+@_rule(
+    """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training"""
+)
+def _batch_norm(arguments: Arguments, results: Any) -> Any:
+    image, *parameters = (each for each in arguments.values() if isinstance(each, Tensor))
+    if image.device.type != "cpu":
+        return results
+    first, *rest = results
+    order = range(image.ndim) if image.is_contiguous() else _suggested_order(image)
+    # The saved statistics have the type of the parameters, which may be wider than the image's.
+    saved = [_typed(each, (parameters or [image])[0].dtype) for each in rest[:2]]
+    return in_order(first, order), *saved, *rest[2:]
+
+
+@_rule("native_layer_norm native_group_norm")
+def _mixed_norm(arguments: Arguments, results: Any) -> Any:
+    """On the CPU, a norm of halves with f32 parameters saves its statistics in f32."""
+    image, *parameters = (each for each in arguments.values() if isinstance(each, Tensor))
+    if image.device.type != "cpu" or not parameters:
+        return results
+    first, *saved = results
+    return first, *(_typed(each, parameters[0].dtype) for each in saved)
+
+
+@functools.cache
+def rule_of(op: Any) -> Rule | None:
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
+        return None
+    schema, name = op._schema, op.overloadpacket.__name__
+    if (
+        schema.is_mutable
+        and "batch_norm" not in name
+        or any(each.is_out for each in schema.arguments)
+    ):
+        return None
+    if name in RULES:
+        return RULES[name]
+    if torch.Tag.pointwise not in op.tags or any(each.alias_info for each in schema.returns):
+        return None
+    if not all(isinstance(each.type, torch.TensorType) for each in schema.returns):
+        return None
+    # Eager wraps a binary op's number in a tensor. Other numbers are only parameters.
+    names = [
+        each.name
+        for each in schema.arguments
+        if "Tensor" in str(each.type) or each.name in ("self", "other")
+    ]
+    return functools.partial(_pointwise, names)

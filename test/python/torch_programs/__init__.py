@@ -1,0 +1,1 @@
+"""Seeded random PyTorch programs, and their comparison with eager."""
