@@ -72,6 +72,28 @@ def look_up(table: Term, indices: Term) -> Term:
     return gather(table, [Lookup(indices, range(indices.rank))], indices.rank)
 
 
+def _size(whole: Term, dim: int) -> Value:
+    known = whole.dims[dim]
+    if known is not None:
+        return whole.body.number(known)
+    return whole.body.add(f"arith.index_cast {whole.size(dim).name} : index to i64", "i64")
+
+
+def is_position(whole: Term, dim: int, indices: Term) -> Term:
+    """Whether each position along a dimension is the index, which has size 1 there."""
+    positions = whole.positions(dim)
+    return positions.padded(whole.rank - dim - 1).apply("eq", indices.to(positions.value.element))
+
+
+def checked(indices: Term, whole: Term, dim: int, is_exempt: Term | None = None) -> Term:
+    """The indices, read at a place that is out of range if they are out of the dimension's."""
+    fits = indices.apply("ge", 0).apply("bitwise_and", indices.apply("lt", _size(whole, dim)))
+    fits = fits if is_exempt is None else fits.apply("bitwise_or", is_exempt)
+    rows = indices.positions(0).padded(indices.rank - 1).where(fits, -1)
+    every = range(indices.rank)
+    return gather(indices, [Lookup(rows, every), *every[1:]], indices.rank)
+
+
 def _table(call: Call, name: str) -> Term:
     table = term(call, name)
     if not table.rank:
@@ -122,11 +144,8 @@ def _gather(call: Call) -> list[Value | None]:
 
 
 def _from_the_end(indices: Term, table: Term, dim: int) -> Term:
-    size: Any = table.dims[dim]
-    if size is None:
-        size = table.body.add(f"arith.index_cast {table.size(dim).name} : index to i64", "i64")
     indices = indices.to("i64")
-    return (indices + size).where(indices.apply("lt", 0), indices)
+    return (indices + _size(table, dim)).where(indices.apply("lt", 0), indices)
 
 
 @translates("index")
@@ -152,8 +171,7 @@ def _scatter_one(call: Call) -> list[Value | None]:
     fits = all(len(each) == whole.rank and all(map(is_same_size, each, wanted)) for each in shapes)
     if not fits or "reduce" in call.arguments or call.in_place:
         raise Unsupported("it is not pointwise")
-    positions = whole.positions(dim)
-    is_hit = positions.padded(whole.rank - dim - 1).apply("eq", look_up(positions, indices))
+    is_hit = is_position(whole, dim, checked(indices, whole, dim))
     if "src" in call.arguments:
         return finish(call, term(call, "src").where(is_hit, whole))
     return finish(

@@ -1,8 +1,12 @@
 """Translates the negative log likelihood, which ends a cross entropy, and the squared error."""
 
-import torch
+import functools
+from typing import Any
 
-from npu_mlir._gathers import Lookup, gather, look_up
+import torch
+from torch.fx import Node
+
+from npu_mlir._gathers import Lookup, checked, gather, is_position, look_up
 from npu_mlir._layouts import is_same_size
 from npu_mlir._mlir import Unsupported, Value
 from npu_mlir._ops import Call, translates
@@ -24,6 +28,7 @@ class _Targets:
             raise Unsupported("it has no batch of classes")
         if has_weights and example_of(call, "weight").dtype != example_of(call, "self").dtype:
             raise Unsupported("its weights have another type")
+        self.given = given
         self.is_counted = given.apply("ne", number(call, "ignore_index"))
         self.classes = given.where(self.is_counted, 0)
         self.weights = self.is_counted.to(self.scores.value.element)
@@ -33,19 +38,43 @@ class _Targets:
     def spread(self, each: Term) -> Term:
         return each.split(0, (each.dims[0], 1))
 
-    def is_target(self) -> Term:
-        positions = self.scores.positions(CLASSES)
-        checked = look_up(positions, self.classes)
-        return positions.padded(self.scores.rank - 2).apply("eq", self.spread(checked))
+    def is_target(self, classes: Term) -> Term:
+        return is_position(self.scores, CLASSES, self.spread(classes))
+
+
+def _logits(call: Call) -> Node | None:
+    """What the scores are the log-softmax of, if nothing has been written since."""
+    scores: Node = call.arguments["self"]
+    if scores.target is not aten._log_softmax.default or scores.args[2]:
+        return None
+    logits: Any
+    logits, dim, _ = scores.args
+    later = scores.next
+    while scores not in later.all_input_nodes or "nll_loss" not in str(later.target):
+        if later.target not in (aten.detach.default, aten.alias.default):
+            return None
+        later = later.next
+    is_only_loss = sum("nll_loss" in str(user.target) for user in scores.users) == 1
+    return logits if is_only_loss and dim in (CLASSES, CLASSES - logits.meta["val"].ndim) else None
+
+
+def _picked_from_logits(targets: _Targets, logits: Term) -> Term:
+    """The target's logit is found along with the largest, so no other score is computed."""
+    x, reduce = logits.widened(), functools.partial(Term.reduce, axes=[CLASSES])
+    largest = reduce(x, "amax")
+    spread = reduce((x - largest).apply("exp"), "sum").apply("log")
+    is_ignored = targets.is_counted.apply("logical_not")
+    is_target = targets.is_target(checked(targets.given, x, CLASSES, is_ignored))
+    score = reduce(x.where(is_target, 0), "sum") - largest - spread
+    return score.join(0, 2).to(logits.value.element).widened()
 
 
 @translates("nll_loss_forward", "nll_loss2d_forward")
 def _likelihood(call: Call) -> list[Value | None]:
-    targets = _Targets(call)
-    scores, every = targets.scores, range(targets.classes.rank)
-    if call.arguments["self"].target is aten._log_softmax.default:
-        # As one more stage of that kernel, it spares the scores their trip to memory.
-        picked = scores.where(targets.is_target(), 0).reduce("sum", [CLASSES], keeps=False)
+    targets, logits = _Targets(call), _logits(call)
+    every = range(targets.classes.rank)
+    if logits:
+        picked = _picked_from_logits(targets, Term(call.reader.body, call.reader.read(logits)))
     else:
         subscripts: list[int | Lookup] = [*every]
         subscripts.insert(CLASSES, Lookup(targets.classes, every))
@@ -70,7 +99,7 @@ def _likelihood_backward(call: Call) -> list[Value | None]:
     if call.arguments["reduction"] == MEAN:
         gradient = gradient / wide(call, "total_weight")
     each = (targets.weights * -gradient).where(targets.is_counted, 0)
-    return finish(call, targets.spread(each).where(targets.is_target(), 0))
+    return finish(call, targets.spread(each).where(targets.is_target(targets.classes), 0))
 
 
 def _difference(call: Call) -> Term:

@@ -143,7 +143,7 @@ def _group_norm(call: Call) -> Results:
     else:
         mean, variance = _moments(x, [2, *groups.pixels])
         scale = _inverse_root(call, variance)
-        y = _affine(x - mean, _affine(scale, weight, None), bias)
+        y = _affine((x - mean) * scale, weight, bias)
     return finish(call, y.join(1, 2), mean.join(1, x.rank - 1), scale.join(1, x.rank - 1))
 
 

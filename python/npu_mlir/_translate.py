@@ -141,7 +141,7 @@ class Translator:
             self._add_view(node)
         elif _ops.is_translated(target):
             self.add_op(node, _ops.translate)
-        elif target is not aten.new_empty.default or node.users:
+        elif target not in (aten.new_empty.default, aten.empty.memory_format) or node.users:
             is_pointwise = torch.Tag.pointwise in getattr(target, "tags", ())
             raise Unsupported(
                 "there is no graph op for it" if is_pointwise else "it is not pointwise"

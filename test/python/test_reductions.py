@@ -113,6 +113,7 @@ ONE_KERNEL = {
     "add, norm, bias, quantise": lambda x, y, w: (*quantise(rms_norm(x + y, w) + w), x + y),
     "norm, static quantisation": lambda x, y, w: (F.rms_norm(x + y, (256,), w) * 9).to(torch.int8),
     "split, norm, rotate": split_norm_rotate,
+    "norm, repeat heads": lambda x, y, w: rms_norm(x[:, :2], w).repeat_interleave(2, 1),
     "SwiGLU, quantise": lambda x, y, w: quantise(F.silu(x[..., :128]) * x[..., 128:]),
     "dequantise, SwiGLU, quantise": lambda x, y, w: quantise(
         F.silu((wide := x.float() * w * y[..., :1])[..., :128]) * wide[..., 128:]
@@ -255,3 +256,14 @@ def test_quantising_to_fp8_is_part_of_the_norm():
     (codes, _), tally = run_without_dynamo(fn, *tensors, target="cpu")
     torch.testing.assert_close(codes.float(), fn(*tensors)[0].float(), rtol=0.13, atol=0.01)
     assert (codes.dtype, tally.launches) == (FP8[0], 1)
+
+
+def test_a_loss_reads_its_scores_as_they_are_by_then():
+    def fn(x, labels):
+        scores = x.log_softmax(1)
+        first = F.nll_loss(scores, labels)
+        x.mul_(2)
+        scores.add_(1)
+        return first, F.nll_loss(scores, labels)
+
+    check(fn, lambda: [(normal(6, 9), torch.arange(6))], exact=False)

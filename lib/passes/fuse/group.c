@@ -140,11 +140,24 @@ static bool join_spaces(Grouper *grouper, const Member *member, const Group *gro
          fits(limits_for(grouper->job, member->loop), &trial, member->loop->on_host);
 }
 
+static bool is_only_reader(const Grouper *grouper, const Member *member, const Group *group) {
+  FOR_EACH (output, group->loop->outputs) {
+    int number, reads = 0;
+    const Member *producer = fusion_producer(grouper->fusion, output->value, &number);
+    FOR_EACH (input, member->loop->inputs)
+      reads += same(view_source(input->value), output->value);
+    if (producer->uses[number].escapes || producer->uses[number].open_reads != reads)
+      return false;
+  }
+  return true;
+}
+
 // The same where one of them reduces. A kernel's size is bounded, so building it each time is
 // linear.
 static bool join_stages(Grouper *grouper, const Member *member, const Group *group, Group *joined) {
   const Loop *loop = joined->loop =
-      loop_merge(&grouper->job->sizes, group->loop, group_of(member)->loop);
+      loop_merge(&grouper->job->sizes, group->loop, group_of(member)->loop,
+                 is_only_reader(grouper, member, group));
   for (int i = 0; loop && i < loop->inputs.count + loop->outputs.count; i++)
     if (loop_operand(loop, i)->kind == ACCESS_ELEMENT &&
         !has_projecting_view(loop, loop_operand(loop, i)))

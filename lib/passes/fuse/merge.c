@@ -10,11 +10,14 @@
 #include "kernel/stages.h"
 #include "passes/fuse/space.h"
 
+enum { MOST_REPEATS = 8 };
+
 // The axes of the merged loop, and the counters of the two in terms of them.
 typedef struct {
   int rank;
   Size sizes[2 * NPU_MAX_RANK];
   IndexMap first, second;
+  bool may_repeat; // `first` may lack some parallel axes.
 } Pairing;
 
 // Whether the rows count through some axes, each of which belongs to one row, and miss no step.
@@ -83,8 +86,14 @@ static void count_through(Arena *arena, IndexMap map, unsigned rows, Space coars
 static bool pair_rows(Arena *arena, Pairing *pairing, const Loop *first, unsigned spare) {
   Space own = space_of(arena, first->sizes, first->reduced), fine = own,
         other = space_of(arena, pairing->sizes, spare);
-  if (spare && !space_refine(arena, own, other, &fine))
-    return false;
+  for (int64_t repeats = 1; spare && !space_refine(arena, own, other, &fine);) {
+    int64_t size = other.sizes[0].constant;
+    spare &= spare - 1; // The outermost stays a parallel axis.
+    if (!pairing->may_repeat || !spare || size == DYNAMIC || size > MOST_REPEATS / repeats)
+      return false;
+    repeats *= size;
+    other = space_of(arena, pairing->sizes, spare);
+  }
   int rank = pairing->rank - other.rank + fine.rank;
   if (rank > NPU_MAX_RANK)
     return false;
@@ -131,8 +140,10 @@ static unsigned pair_axes(Sizes *sizes, const Loop *first, const Access *held, c
   Alignment aligned;
   if (!align_with_source(sizes, second, input, first, held, &aligned))
     return 0;
-  *pairing =
-      (Pairing){.rank = aligned.space->rank, .first = aligned.source, .second = aligned.reader};
+  *pairing = (Pairing){.rank = aligned.space->rank,
+                       .first = aligned.source,
+                       .second = aligned.reader,
+                       .may_repeat = pairing->may_repeat};
   memcpy(pairing->sizes, aligned.space->sizes, sizeof(Size) * (size_t)pairing->rank);
   unsigned linked = access_axes(held);
   unsigned spare = every_axis(aligned.space) & ~axes_through(pairing->first, linked);
@@ -150,7 +161,8 @@ static unsigned pair_axes(Sizes *sizes, const Loop *first, const Access *held, c
              axes_through(pairing->first, ~0U) == every ? pairing->first : pairing->second);
   unsigned reduced = first->reduced ? axes_through(pairing->first, first->reduced)
                                     : axes_through(pairing->second, second->reduced);
-  return agrees_on_rows(first, pairing->first, every, reduced) &&
+  bool repeats = linked != every_axis(first) && axes_through(pairing->first, ~0U) != every;
+  return (repeats || agrees_on_rows(first, pairing->first, every, reduced)) &&
                  agrees_on_rows(second, pairing->second, every, reduced)
              ? reduced
              : 0;
@@ -183,6 +195,8 @@ static Loop *build_merged(Sizes *sizes, const Loop *first, const Loop *second,
       return NULL;
     replaced[i] = output ? output->node : NO_NODE;
   }
+  if (first->reduced && axes_through(pairing->first, ~0U) != every_axis(merged))
+    merged->outputs.count = 0;
   loop_copy_into(merged, second, pairing->second, replaced);
   keep_extent_inputs(merged, first, pairing->first, first);
   keep_extent_inputs(merged, second, pairing->second, first);
@@ -211,14 +225,14 @@ static const Access *linked_access(const Loop *first, const Loop *second, const 
   return NULL;
 }
 
-Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second) {
+Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second, bool may_repeat_first) {
   INVARIANT(first->reduced || second->reduced, "pointwise loops are grouped instead");
   if (!loop_elements(first) || !loop_elements(second))
     return NULL;
   for (Link link = LINK_ELEMENTS; link < LINK_KINDS; link++)
     FOR_EACH (input, second->inputs) {
       const Access *held = linked_access(first, second, input, link);
-      Pairing pairing;
+      Pairing pairing = {.may_repeat = may_repeat_first};
       unsigned reduced = held ? pair_axes(sizes, first, held, second, input, &pairing) : 0;
       Loop *merged = reduced ? build_merged(sizes, first, second, &pairing, reduced) : NULL;
       if (merged)

@@ -6,6 +6,8 @@
 
 // One loop with the outputs of both; `second` may read those of `first`. NULL unless they have the
 // same rows, and each value that one hands to the other is read at the step that computes it.
-Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second);
+//
+// If nothing else needs the outputs of `first`, it may be run several times, as for repeated heads.
+Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second, bool may_repeat_first);
 
 #endif
