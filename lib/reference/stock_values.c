@@ -7,6 +7,7 @@
 #include "support/host.h"
 
 #define FITS "b >= 0 & b < WIDTH"
+#define QUOTIENT "q = b == -1 ? -a : divsi(a, b == -1 ? 1 : b);"
 #define TWO_TO_31 "2147483648"
 #define TWO_TO_63 "9223372036854775808"
 
@@ -14,10 +15,10 @@
 static const struct {
   const char *name, *formula;
 } INTEGER_OPS[] = {
-    {"arith.divsi", "trunc_divide(a, b)"},
-    {"arith.remsi", "fmod(a, b)"},
-    {"arith.floordivsi", "floor_divide(a, b)"},
-    {"arith.ceildivsi", "q = trunc_divide(a, b); q * b != a & (a < 0) == (b < 0) ? q + 1 : q"},
+    {"arith.divsi", QUOTIENT "q"},
+    {"arith.remsi", QUOTIENT "a - q * b"},
+    {"arith.floordivsi", QUOTIENT "q * b != a & (a < 0) != (b < 0) ? q - 1 : q"},
+    {"arith.ceildivsi", QUOTIENT "q * b != a & (a < 0) == (b < 0) ? q + 1 : q"},
     {"arith.shli", FITS " ? shli(a, b) : 0"},
     {"arith.shrui", FITS " ? shrui(a, b) : 0"},
     {"arith.shrsi", "shrsi(a, " FITS " ? b : WIDTH - 1)"},
