@@ -25,7 +25,7 @@ def LegalizeScalars : TargetPass<"legalize-scalars"> {
 }
 
 def FusePointwise : TargetPass<"fuse-pointwise"> {
-  let summary = "Fuse pointwise ops within the target's limits, changing no value";
+  let summary = "Fuse pointwise ops and reductions within the target's limits";
 }
 
 def ConcretizeAllocs : TargetPass<"concretize-allocs"> {
@@ -33,7 +33,7 @@ def ConcretizeAllocs : TargetPass<"concretize-allocs"> {
 }
 
 def LowerToKernels : TargetPass<"lower-to-kernels", "ModuleOp"> {
-  let summary = "Move pointwise device work into kernels, split and tiled for the target";
+  let summary = "Move pointwise and reducing device work into kernels, split and tiled for the target";
 }
 
 def VerifyTarget : TargetPass<"verify-target", "ModuleOp"> {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from npu_mlir._layouts import dense_order
+from npu_mlir._layouts import dense_order, dense_strides, hints
 from npu_mlir._mlir import Unsupported, Value
 from npu_mlir._ops import Call, translates
 from npu_mlir._terms import Term, example_of, finish, number, wide
@@ -167,6 +167,16 @@ def _group_norm_backward(call: Call) -> Results:
     )
 
 
+def _is_plain_image(example: torch.Tensor) -> bool:
+    """Whether it is contiguous, or channels-last."""
+    sizes, strides = hints(example.shape), hints(example.stride())
+    orders = [[*range(len(sizes))]] + [[0, *range(2, len(sizes)), 1]] * (len(sizes) > 3)
+    return any(
+        all(n == 1 or a == b for n, a, b in zip(sizes, strides, dense, strict=True))
+        for dense in (dense_strides(sizes, order) for order in orders)
+    )
+
+
 class _Channels:
     """A batch norm has a number for each entry of dimension 1."""
 
@@ -208,6 +218,9 @@ def _batch_norm_of_running_statistics(call: Call) -> Results:
     "_native_batch_norm_legit_no_training",
 )
 def _batch_norm(call: Call) -> Results:
+    example = example_of(call, "input")
+    if example.is_cpu and not _is_plain_image(example):
+        raise Unsupported("eager has another formula for this layout")
     if not call.arguments.get("training"):
         if call.arguments.get("running_mean") is None:
             raise Unsupported("it has no statistics")

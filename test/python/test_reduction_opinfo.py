@@ -19,7 +19,7 @@ NAMES = """sum nansum mean prod amax amin aminmax max min argmax argmin any all 
     std var_mean std_mean logsumexp linalg.vector_norm softmax log_softmax _softmax_backward_data
     native_layer_norm layer_norm rms_norm group_norm batch_norm instance_norm normalize nll_loss
     cross_entropy mse_loss embedding index_select gather __getitem__ max_pool2d avg_pool2d"""
-OPS = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES.split()]
+OPS = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES.split() and op.dtypes]
 
 
 def with_gradients(fn, tensors):
