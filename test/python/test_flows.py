@@ -1,0 +1,256 @@
+"""Short stretches of a user's program, each of which must end as it does in eager.
+
+A flow takes `wrap`, which compiles a function or leaves it be, and returns all that it can see.
+"""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from harness import assert_same, compiled
+from torch.utils._pytree import tree_leaves
+from torch_programs.custom_ops import custom
+
+
+def whole(*shape, dtype=torch.float32, start=0):
+    """Small integers, whose sums are exact in any order."""
+    steps = torch.arange(start, start + torch.Size(shape).numel())
+    return (steps * 5 % 13 - 6).view(shape).to(dtype)
+
+
+def parameter(*shape, **options):
+    return torch.nn.Parameter(whole(*shape, **options))
+
+
+def is_refused(fn, *args):
+    try:
+        fn(*args)
+    except RuntimeError:
+        return True
+    return False
+
+
+def flow(run=None, *, exact=True, in_kernels=True):
+    """Makes a test of a flow."""
+    if run is None:
+        return lambda run: flow(run, exact=exact, in_kernels=in_kernels)
+
+    def test():
+        tallies = []
+
+        def wrap(fn, **options):
+            function, tally = compiled(fn, **options)
+            tallies.append(tally)
+            return function
+
+        torch.manual_seed(0)
+        want = tree_leaves(run(lambda fn, **_: fn))
+        torch.manual_seed(0)
+        got = tree_leaves(run(wrap))
+        assert_same(got, want, exact)
+        needs = [[getattr(each, "requires_grad", None) for each in side] for side in (got, want)]
+        assert needs[0] == needs[1]
+        assert any(tally.ops for tally in tallies) or not in_kernels
+
+    return test
+
+
+# Translation touches no real tensor, also while gradients are traced.
+
+
+@flow
+def test_pads_of_each_type_in_training(wrap):
+    def fn(x, h, counts):
+        wide = F.pad(x * 2, (2, 1, 0, 1), value=-0.5) + F.pad(h, (1, 2, 1, 0), value=3e4)
+        return wide * F.pad(counts + 1, (3, 0), value=7)
+
+    x, h = parameter(2, 3), parameter(2, 3, dtype=torch.bfloat16)
+    y = wrap(fn)(x, h, whole(3, dtype=torch.int16))
+    return y, torch.autograd.grad(y.sum(), (x, h))
+
+
+@flow
+def test_constants_and_masks_in_training(wrap):
+    def fn(x):
+        scores = (x * torch.tensor([1.0, 2.0, 4.0])).masked_fill(x.new_ones(3, 3).tril() == 0, -9)
+        return torch.stack([scores, torch.full_like(x, 2) * x + torch.arange(3)])
+
+    x = parameter(3, 3)
+    y = wrap(fn)(x)
+    return y, torch.autograd.grad(y.sum(), x)
+
+
+@flow
+def test_a_gradient_whose_size_depends_on_data(wrap):
+    def fn(x, mask, token):
+        y = x * 2
+        y[mask] = token
+        return y.masked_scatter(~mask[:, None], x) * 3
+
+    function, x, token, seen = wrap(fn), parameter(4, 3), parameter(3), []
+    for mask in (whole(4) > 0, whole(4) > -5, whole(4) > 99):
+        y = function(x, mask, token)
+        seen += [y, torch.autograd.grad(y, (x, token), whole(4, 3))]
+    return seen
+
+
+# Eager's strides and dtypes win over those that tracing predicts.
+
+
+@flow
+def test_mixed_layouts_then_a_flat_view(wrap):
+    def fn(a, b):
+        results = a // b, torch.xlogy(a * 0, b), torch.rsub(a, b), a.to(torch.int8) + b
+        return [(each, each.contiguous(), each.flatten()) for each in results]
+
+    return wrap(fn)(whole(3, 2, 4).permute(2, 0, 1), whole(4, 3, 2).abs() + 1)
+
+
+@flow(exact=False)
+def test_half_norms_with_wide_parameters_in_training(wrap):
+    norms = torch.nn.InstanceNorm1d(4, affine=True), torch.nn.GroupNorm(2, 4), torch.nn.LayerNorm(6)
+    x = whole(2, 4, 6, dtype=torch.bfloat16)
+    results = wrap(lambda x: [norm(x) * 2 for norm in norms])(x)
+    return results, torch.autograd.grad(sum(results).sum(), [norm.bias for norm in norms])
+
+
+@flow
+def test_a_fake_kernel_with_wrong_strides(wrap):
+    def fn(x):
+        y = custom.column_major(x + 1)
+        flat, dense = y.flatten(), y.contiguous()
+        y.mul_(2)
+        return flat, dense, (y + 1)[1:]
+
+    function = wrap(fn)
+    return function(whole(3, 4)), function(whole(3, 4, start=1))
+
+
+@flow
+def test_a_fake_kernel_with_wrong_strides_after_a_write(wrap):
+    x = whole(3, 4)
+    return wrap(lambda x: custom.column_major(x.add_(1)) * 2)(x), x
+
+
+@flow
+def test_a_class_out_of_range_is_refused(wrap):
+    function = wrap(lambda x: F.one_hot(x, 3) * 2)
+    classes = torch.tensor([[0, 2, 1], [1, 1, 0]]).t()
+    return function(classes), is_refused(function, classes + 1), is_refused(function, classes - 1)
+
+
+# No op is taken to leave its operands' memory and shape alone.
+
+
+@flow(in_kernels=False)
+def test_data_assigned_between_two_reads(wrap):
+    def fn(p, saved):
+        before = p * 1
+        p.data = saved
+        saved.add_(1)
+        return before, p * 1
+
+    p, saved = parameter(4), whole(4, start=3)
+    return wrap(fn)(p, saved), p, saved
+
+
+@flow
+def test_a_write_through_data_leaves_the_graph_usable(wrap):
+    w = parameter(4)
+    loss = (w * w).sum()
+    wrap(lambda w: w.data.clamp_(-2, 2))(w)
+    return w, torch.autograd.grad(loss, w)
+
+
+@flow
+def test_shapes_changed_in_place(wrap):
+    def fn(x, y):
+        row = x[0]
+        x.transpose_(0, 1).unsqueeze_(0)
+        z = (y * 2).as_strided_((2, 2), (1, 3), 1)
+        return row + 1, x + 1, z - 1
+
+    x = whole(2, 3)
+    return wrap(fn)(x, whole(6)), x
+
+
+@flow
+def test_a_custom_view_follows_later_writes(wrap):
+    def fn(x):
+        y = x * 2
+        row = custom.last_row(y)
+        y.add_(1)
+        row.mul_(3)
+        return y + 1, row
+
+    return wrap(fn)(whole(3, 2))
+
+
+@flow(in_kernels=False)
+def test_a_custom_op_sets_a_storage_in_training(wrap):
+    def fn(cache, fresh, w):
+        custom.take_storage(cache, fresh)
+        fresh.add_(1)
+        return cache * w
+
+    cache, fresh = whole(4), whole(4, start=2)
+    y = wrap(fn)(cache, fresh, parameter(4))
+    return y, cache, cache.data_ptr() == fresh.data_ptr()
+
+
+@flow
+def test_inputs_alias_only_in_a_later_training_step(wrap):
+    function = wrap(lambda total, seen, w: (total.add_(1) + seen) * w)
+    w, x = parameter(4), whole(6)
+    return function(whole(4), whole(4), w), function(x[:4], x[1:5], w), x
+
+
+# What eager allows is allowed, and what it refuses is refused.
+
+
+@flow(in_kernels=False)
+def test_writes_through_an_expanded_view(wrap):
+    seen = []
+    for w in (whole(4), parameter(4)):
+        x = whole(4)
+        seen += [wrap(lambda x, w: x.expand(2, 4).zero_() + w)(x, w), x]
+        seen.append(is_refused(wrap(lambda x, w: x.expand(2, 4).add_(1) + w), x, w))
+    return seen
+
+
+@flow(in_kernels=False)
+def test_a_write_from_an_overlapping_part_is_refused(wrap):
+    def fn(x, w):
+        y = x * w
+        return y[1:].add_(y[:-1])
+
+    return [is_refused(wrap(fn), whole(5), w) for w in (whole(5), parameter(5))]
+
+
+@flow
+def test_results_that_are_no_views_may_be_written_later(wrap):
+    fn = lambda x, w: ((x + 1) @ w, torch.stack((x, x * w[0])), (x * w[1]).mT.reshape(-1))
+    w, bias = parameter(3, 3), parameter(1)
+    results = [*wrap(fn)(whole(2, 4, 3), w)]
+    with torch.no_grad():
+        results += wrap(fn)(whole(2, 4, 3), w)
+    for each in results:
+        each += bias
+    return results, torch.autograd.grad(sum(each.sum() for each in results), (w, bias))
+
+
+@flow
+def test_a_returned_view_may_be_written_in_training(wrap):
+    w = parameter(2, 3)
+    whole_result, row = wrap(lambda w: (y := w * 2, y[1]))(w)
+    row *= 3
+    return whole_result, torch.autograd.grad(whole_result.sum(), w)
+
+
+@flow
+def test_an_inference_tensor_is_written_only_in_its_mode(wrap):
+    with torch.inference_mode():
+        x = whole(2, 3)
+        wrap(lambda x: x[0].sub_(1))(x)
+    written = x.clone()
+    writes = (lambda x, w: x[0].sub_(1) + w, lambda x, w: x.copy_(x * 2) + w)
+    return written, [is_refused(wrap(fn), x, w) for fn in writes for w in (whole(3), parameter(3))]
