@@ -17,6 +17,7 @@ from npu_mlir import _devices, _routes, _trace
 from npu_mlir._decompositions import decompositions
 from npu_mlir._devices import Compiled, Settings
 from npu_mlir._fallbacks import unless_inputs_alias, unless_strides_are_wrong
+from npu_mlir._functional import strides_kept
 from npu_mlir._predictions import corrected
 from npu_mlir._views import is_view
 from npu_mlir._whole_ops import kept_whole
@@ -124,6 +125,20 @@ def _compile_directly(module: GraphModule, inputs: Sequence[Any], settings: Sett
     return unless_strides_are_wrong(function, module, traced)
 
 
+def _keeping_versions(function: Runnable, positions: list[int]) -> Runnable:
+    """Autograd must not learn of a write through `.data`."""
+
+    def run(*args: Any) -> Any:
+        tensors = tuple(args[i] for i in positions if not args[i].is_inference())
+        versions = tuple(each._version for each in tensors)
+        try:
+            return function(*args)
+        finally:
+            torch._C._autograd._unsafe_set_version_counter(tensors, versions)
+
+    return run if positions else function
+
+
 @contextlib.contextmanager
 def _sizes_from_data(mode: Any) -> Iterator[None]:
     """A gradient may need them where its op does not, as that of `x[mask] = y` does."""
@@ -163,8 +178,8 @@ def _compile_with_autograd(
         keep_inference_input_mutations=True,
     )
     mode = detect_fake_mode(inputs)
-    with corrected(mode), kept_whole(), _sizes_from_data(mode):
-        function = compiler(module, inputs)
+    with corrected(mode), kept_whole(), strides_kept(), _sizes_from_data(mode):
+        function = _keeping_versions(compiler(module, inputs), _routes.written_as_data(module))
     for half, uses in forwards:
         if len(uses) != len(inputs):  # It has merged inputs that share a storage.
             return module.forward

@@ -52,8 +52,11 @@ def _may_repoint(op: torch._ops.OpOverload) -> bool:
 
 
 def writes_first_argument(node: Node) -> bool:
-    """Whether it changes that tensor's elements, and returns the tensor."""
-    op = node.target
+    return is_in_place(node.target)
+
+
+def is_in_place(op: Any) -> bool:
+    """Whether it changes the elements of its first argument, and returns that tensor."""
     if not isinstance(op, torch._ops.OpOverload) or len(op._schema.returns) != 1:
         return False
     given = op._schema.returns[0].alias_info
@@ -123,7 +126,7 @@ class _Reached(Exception):
 
 class _StopAtFirstOp(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        raise _Reached(func)
+        raise _Reached(func, args, kwargs or {})
 
 
 def _example(node: Node) -> Any:
@@ -145,12 +148,16 @@ _bindings: dict[Any, Callable[..., Any]] = {}
 def _find_binding(op: torch._ops.OpOverload, node: Node) -> Callable[..., Any]:
     args, kwargs = map_arg((node.args, node.kwargs), _example)
     name = op._schema.name.removeprefix("aten::")
+    omitted = (each for each in op._schema.arguments[len(args) :] if each.name not in kwargs)
+    defaults = {each.name: each.default_value for each in omitted}
     for binding in filter(None, (getattr(home, name, None) for home in BINDINGS)):
         with contextlib.suppress(TypeError, RuntimeError), _StopAtFirstOp():
             try:
                 binding(*args, **kwargs)
             except _Reached as reached:
-                if reached.args[0] is op:
+                # A few functions have other defaults than their ops.
+                passed = bind_values(*reached.args)
+                if reached.args[0] is op and all(passed[key] == x for key, x in defaults.items()):
                     return binding
     return op._op
 

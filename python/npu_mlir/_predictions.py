@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from npu_mlir._calls import bind_values
 from npu_mlir._layouts import is_hinted
-from npu_mlir._result_rules import in_order, rule_of
+from npu_mlir._result_rules import in_order, predictor_of, rule_of
 from npu_mlir._torch_npu import cast_options
 
 aten = torch.ops.aten
@@ -31,6 +31,9 @@ def corrected(mode: Any) -> Iterator[None]:
     predict = mode.dispatch
 
     def dispatch(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if predictor := predictor_of(op):
+            with mode:
+                return predictor(bind_values(op, args, kwargs or {}))
         result = predict(op, types, args, cast_options(op, args, kwargs))
         rule = rule_of(op)
         if rule is None or not _is_correctable((result, args)):

@@ -90,6 +90,8 @@ def _pointwise(names: Sequence[str], arguments: Arguments, results: Any) -> Any:
 
 
 RULES["rsub"] = functools.partial(_pointwise, ["other", "self"])
+RULES["floor_divide"] = functools.partial(_pointwise, ["self", "other"])  # It lacks the tag.
+RULES["threshold_backward"] = functools.partial(_pointwise, ["self", "grad_output"])
 
 
 @_rule("where")
@@ -148,6 +150,21 @@ def _mixed_norm(arguments: Arguments, results: Any) -> Any:
     return first, *(_typed(each, parameters[0].dtype) for each in saved)
 
 
+def _resize_gradient(arguments: Arguments) -> Tensor:
+    gradient, sizes = arguments["grad_output"], arguments["input_size"]
+    return gradient.new_empty_strided(sizes, dense_strides(sizes, _suggested_order(gradient)))
+
+
+@functools.cache
+def predictor_of(op: Any) -> Callable[[Arguments], Tensor] | None:
+    """For the gradients that PyTorch cannot predict at all, since it takes their ops apart."""
+    name = str(op)
+    if name.startswith("aten.") and name.endswith("margin_loss_backward.default"):
+        return lambda arguments: arguments["self"].new_empty(arguments["self"].shape)
+    is_resize = name.startswith(("aten.upsample", "aten._upsample"))
+    return _resize_gradient if is_resize and name.endswith("backward.default") else None
+
+
 @functools.cache
 def rule_of(op: Any) -> Rule | None:
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
@@ -172,3 +189,10 @@ def rule_of(op: Any) -> Rule | None:
         if "Tensor" in str(each.type) or each.name in ("self", "other")
     ]
     return functools.partial(_pointwise, names)
+
+
+def follows_first_operand(in_place: Any) -> bool:
+    """Whether the op's out-of-place form is known to keep the layout of a dense first operand."""
+    name = in_place.overloadpacket.__name__.removesuffix("_")
+    is_pointwise = torch.Tag.pointwise in in_place.tags and RULES.get(name) is not _contiguous
+    return is_pointwise or name in ("copy", "fill", "zero")

@@ -1,5 +1,6 @@
 """Which way a graph of Dynamo's can go: our own tracing, AOTAutograd, or only eager."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._guards import TracingContext
 from torch._subclasses import FakeTensor
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
-from npu_mlir._calls import is_custom
-from npu_mlir._layouts import may_overlap_itself
+from npu_mlir._calls import is_custom, nodes_in
+from npu_mlir._layouts import are_apart, are_same_view, may_overlap_itself
 
 aten = torch.ops.aten
 
@@ -38,10 +39,15 @@ def _name(node: Node) -> str:
     return name.partition(".")[0]  # Without an ATen op's overload.
 
 
+def _overloads(op: Any) -> list[torch._ops.OpOverload]:
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        return [getattr(op, each) for each in op.overloads()]
+    return [op] if isinstance(op, torch._ops.OpOverload) else []
+
+
 def _changes_shape(name: str) -> bool:
     packet = getattr(aten, name, None) if name.endswith("_") else None
-    overloads = packet.overloads() if isinstance(packet, torch._ops.OpOverloadPacket) else ()
-    return any(torch.Tag.inplace_view in getattr(packet, each).tags for each in overloads)
+    return any(torch.Tag.inplace_view in each.tags for each in _overloads(packet))
 
 
 def _is_plain(node: Node, may_record: bool) -> bool:
@@ -98,7 +104,8 @@ def _may_have_tangents() -> bool:
 def needs_eager(module: GraphModule, inputs: Sequence[Any]) -> bool:
     if _may_have_tangents() or any(map(_lacks_memory, inputs)):
         return True
-    return any(_name(node) in MEMORY_WRITERS for node in module.graph.nodes)
+    repoints = any(_name(node) in MEMORY_WRITERS for node in module.graph.nodes)
+    return repoints or any(_narrows(*write) for write in _writes(module))
 
 
 def _strided_example(node: Any) -> torch.Tensor | None:
@@ -117,31 +124,95 @@ def _writes_in_place(node: Node) -> bool:
 
 def _is_impure_custom_op(node: Node) -> bool:
     """AOTAutograd refuses one that gives a view, and misses it if one sets a storage."""
-    op: Any = node.target
-    is_packet = isinstance(op, torch._ops.OpOverloadPacket)
-    overloads = [getattr(op, each) for each in op.overloads()] if is_packet else [op]
     return any(
         argument.alias_info
-        for each in overloads
+        for each in _overloads(node.target)
         if is_custom(each) and each.namespace not in PYTORCH_NAMESPACES
         for argument in each._schema.arguments
     )
 
 
-def misleads_autograd(module: GraphModule) -> bool:
-    """Whether it writes where AOTAutograd's functional graph would part from eager.
+def _writes(module: GraphModule) -> list[tuple[Node, torch.Tensor]]:
+    """Each node that writes in place, with its first operand."""
+    nodes = [node for node in module.graph.nodes if node.args and _writes_in_place(node)]
+    examples = [_strided_example(node.args[0]) for node in nodes]
+    return [(node, each) for node, each in zip(nodes, examples, strict=True) if each is not None]
 
-    That is to a tensor that repeats its elements, to inputs that share a storage, or in a
-    custom op.
-    """
+
+def _storage(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _narrows(node: Node, written: Any) -> bool:
+    """Eager refuses to store floats in integers, or integers in bools. Tracing may not."""
+    name = _name(node)
+    in_place = (
+        name if name.endswith("_") else name.removeprefix("i").replace("truediv", "div") + "_"
+    )
+    packet = getattr(aten, in_place, None)
+    if (
+        written.is_floating_point()
+        or written.is_complex()
+        or not hasattr(torch.Tensor, in_place[:-1])
+    ):
+        return False
+    if not any(torch.Tag.pointwise in each.tags for each in _overloads(packet)):
+        return False
+    args, kwargs = map_arg((node.args, node.kwargs), _example)
+    with written.fake_mode:
+        result = getattr(torch.Tensor, in_place[:-1])(*args, **kwargs)
+    return not torch.can_cast(result.dtype, written.dtype)
+
+
+def _reads_what_it_writes(node: Node, written: Any) -> bool:
+    sources = map(_strided_example, nodes_in((node.args[1:], node.kwargs)))
+    shared = [each for each in sources if each is not None and _storage(each) == _storage(written)]
+    if shared and _name(node) == "setitem":
+        index = map_arg(node.args[1], _example)
+        if not any(map(torch.is_tensor, tree_leaves(index))):
+            with written.fake_mode:
+                written = written[index]
+    return not all(are_same_view(each, written) or are_apart(each, written) for each in shared)
+
+
+def _is_through_data(write: Node) -> bool:
+    node: Any = write.args[0]
+    storage = _storage(_example(node))
+    while (example := _strided_example(node)) is not None and _storage(example) == storage:
+        if _name(node) == "_get_data_attr":
+            return True
+        node = next(iter(node.all_input_nodes), None)
+    return False
+
+
+def written_as_data(module: GraphModule) -> list[int]:
+    """The inputs that the graph writes to, but only through `.data`."""
+    storages: dict[bool, set[int]] = {False: set(), True: set()}
+    for node, written in _writes(module):
+        storages[_is_through_data(node)].add(_storage(written))
+    hidden = storages[True] - storages[False]
+    inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
+    return [i for i, each in enumerate(inputs) if each is not None and _storage(each) in hidden]
+
+
+def misleads_autograd(module: GraphModule) -> bool:
+    """Whether it writes where AOTAutograd's functional graph would part from eager."""
     if any(map(_is_impure_custom_op, module.graph.nodes)):
         return True
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
-    storages = [each.untyped_storage()._cdata for each in inputs if each is not None]
-    for node in filter(_writes_in_place, module.graph.nodes):
-        written = _strided_example(node.args[0]) if node.args else None
-        if written is not None and (
-            may_overlap_itself(written) or storages.count(written.untyped_storage()._cdata) > 1
-        ):
-            return True
-    return False
+    storages = collections.Counter(_storage(each) for each in inputs if each is not None)
+    computed = (_strided_example(node) for node in module.graph.nodes if node.op != "placeholder")
+    records = any(
+        each is not None and each.requires_grad and _has_history(each) for each in computed
+    )
+    return any(
+        may_overlap_itself(written)
+        or storages[_storage(written)] > 1
+        or _reads_what_it_writes(node, written)
+        or (records and _is_through_data(node))  # Eager's backward pass sees the new values.
+        for node, written in _writes(module)
+    )

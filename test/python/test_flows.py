@@ -114,6 +114,19 @@ def test_half_norms_with_wide_parameters_in_training(wrap):
 
 
 @flow
+def test_in_place_ops_keep_a_layout_in_training(wrap):
+    def fn(x):
+        doubled = x * 2
+        doubled.mT.triu_()
+        return doubled, (x.mT * 2).masked_fill_(x.mT > 0, 1), (x.mT * 3).cumsum_(0) + 1
+
+    x = parameter(3, 4)
+    results = wrap(fn)(x)
+    return results, torch.autograd.grad(sum(each.sum() for each in results), x)
+
+
+@pytest.mark.filterwarnings("ignore:npu_mlir leaves a graph")
+@flow
 def test_a_fake_kernel_with_wrong_strides(wrap):
     def fn(x):
         y = custom.column_major(x + 1)
@@ -158,6 +171,13 @@ def test_a_write_through_data_leaves_the_graph_usable(wrap):
     w = parameter(4)
     loss = (w * w).sum()
     wrap(lambda w: w.data.clamp_(-2, 2))(w)
+    return w, torch.autograd.grad(loss, w)
+
+
+@flow(in_kernels=False)
+def test_a_backward_pass_sees_a_write_through_data(wrap):
+    w = parameter(4)
+    loss, _ = wrap(lambda w: ((w * w).sum(), w.data.clamp_(-2, 2)))(w)
     return w, torch.autograd.grad(loss, w)
 
 
@@ -224,6 +244,15 @@ def test_a_write_from_an_overlapping_part_is_refused(wrap):
         return y[1:].add_(y[:-1])
 
     return [is_refused(wrap(fn), whole(5), w) for w in (whole(5), parameter(5))]
+
+
+@flow(in_kernels=False)
+def test_a_result_that_its_tensor_cannot_hold_is_refused(wrap):
+    def halve(x):
+        x /= 2
+
+    writes = (halve, lambda x: x.mul_(0.5), lambda x: x.sin_(), lambda x: (x > 0).mul_(2))
+    return [is_refused(wrap(fn), whole(4, dtype=torch.int32)) for fn in writes]
 
 
 @flow

@@ -5,6 +5,7 @@ from the f32 answer as eager's is.
 """
 
 import argparse
+import gc
 import itertools
 import sys
 import traceback
@@ -95,6 +96,7 @@ def main() -> int:
             args.names or ARCHITECTURES, args.precision or PRECISIONS, args.step or STEPS
         )
     ]
+    gc.freeze()  # Collections would otherwise scan all that the imports made, again and again.
     total, failed = Coverage(), 0
     for case in cases:
         coverage = Coverage()

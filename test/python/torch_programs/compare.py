@@ -56,7 +56,7 @@ def check(setting, lines):
         want = fn(*theirs)
     except REFUSALS as refusal:
         with contextlib.suppress(*REFUSALS, AssertionError):
-            _compile(setting, fn)(*ours)
+            _compile(setting._replace(uses_dynamo=True), fn)(*ours)
             return f"eager refuses it: {refusal}"
         return None
     got = _compile(setting, fn)(*ours)

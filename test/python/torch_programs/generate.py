@@ -59,6 +59,8 @@ def _has_defined_operands(step):
     storages = {each.untyped_storage()._cdata for each in step.sources}
     if step.changes_a and len(storages) < len(step.sources):
         return False
+    if "tril_" in template:
+        return 0 not in a.stride()
     if "take_storage" in template:
         return (a.shape, a.dtype) == (b.shape, b.dtype)
     if "data = " in template:  # Dynamo takes the dtype to stay.
