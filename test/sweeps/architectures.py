@@ -121,7 +121,7 @@ def _timm(kind: str, name: str, always: dict[str, Any], **tiny: Any) -> Architec
 
 def _resnet(real_widths: bool) -> FromTimm:
     channels = (64, 128, 128, 128) if real_widths else (8, 16, 16, 16)
-    options = {"layers": (1, 1, 1, 1), "channels": channels, "zero_init_last": False}
+    options: Any = {"layers": (1, 1, 1, 1), "channels": channels, "zero_init_last": False}
     model: Any = timm.create_model("resnet18", num_classes=CLASSES, **options)
     model.layer3 = model.layer4 = torch.nn.Identity()
     return FromTimm(model)
