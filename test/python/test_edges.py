@@ -238,6 +238,7 @@ QUICK_CONSTANTS = {
     "pow": [torch.uint8, torch.float32],
     "pow_of_number": [torch.uint8],
     "celu": [torch.float32],
+    "softshrink": [torch.bfloat16],
     "round": [torch.float32],
 }
 QUICK_ARGUMENTS = {"clamp_only_max": [torch.uint8], "pow": [torch.float32], "fill": [torch.int8]}
