@@ -22,3 +22,9 @@ endforeach()
 set(metadata "${PROJECT_BINARY_DIR}/python/npu_mlir-${PROJECT_VERSION}.dist-info")
 file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: npu-mlir\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\nnpu_mlir = npu_mlir._backend:backend\n")
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/bin/npu-explain" CONTENT "#!${Python_EXECUTABLE}
+import os, sys
+sys.path.insert(0, os.path.join(os.path.dirname(os.path.realpath(__file__)), '..', 'python'))
+from npu_mlir._command import main
+sys.exit(main())
+" FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

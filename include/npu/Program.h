@@ -65,6 +65,12 @@ typedef struct {
   const NpuHost *host; // NULL if the function has no npu.call.
   // The run releases each argument's `owner` after its last use, unless it refuses the arguments.
   bool givesArguments;
+  // Both or neither. They are told of each launch, on any device, and may stop the run with false.
+  // A loop of the host has the kernel -1, and no arguments. If the first sets `skips`, it has
+  // written the kernel's results itself.
+  bool (*willLaunch)(void *self, int kernel, const NpuTensor *const *arguments, int count,
+                     bool *skips);
+  bool (*didLaunch)(void *self);
 } NpuDevice;
 
 typedef enum {

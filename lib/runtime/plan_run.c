@@ -159,6 +159,19 @@ static bool run_launch(Frame *frame, const Instruction *instruction) {
   return !error || STOP(frame, "%s", error);
 }
 
+static bool run_watched_launch(Frame *frame, const Instruction *instruction) {
+  const NpuDevice *device = frame->device;
+  const Ints *slots = &instruction->launch.arguments;
+  const NpuTensor *tensors[slots->count + 1];
+  for (int i = 0; i < slots->count; i++)
+    tensors[i] = &frame->slots[slots->items[i]].tensor;
+  bool skips = false;
+  if (!device->willLaunch(device->self, instruction->launch.number, tensors, slots->count, &skips))
+    return STOP(frame, "the device stopped a launch");
+  return skips || (run_launch(frame, instruction) &&
+                   (device->didLaunch(device->self) || STOP(frame, "the device stopped the run")));
+}
+
 static bool run_product(Frame *frame, const Instruction *instruction) {
   const NpuTensor *tensors[PRODUCT_OPERANDS];
   for (int i = 0; i < PRODUCT_OPERANDS; i++)
@@ -207,7 +220,8 @@ static bool execute(Frame *frame, const Instruction *instruction) {
   case DO_OBJECT:
     return run_object(frame, instruction, slot);
   case DO_LAUNCH:
-    return announce_stores(frame, instruction) && run_launch(frame, instruction);
+    return announce_stores(frame, instruction) &&
+           (frame->device->willLaunch ? run_watched_launch : run_launch)(frame, instruction);
   case DO_PRODUCT:
     return run_product(frame, instruction);
   case DO_CALL:

@@ -157,6 +157,8 @@ static PyObject *run_program(Running *running, const Arguments *arguments, PyObj
                       on_device ? copy : NULL,
                       running->host ? &PYTHON_HOST : NULL,
                       list != NULL};
+  if (running->call[WATCHER])
+    watch_launches(running, &device);
   NpuTensor *results = arguments->tensors + npuSignature(program)->argumentCount;
   char *messages = NULL;
   NpuStatus status = list ? npuCheck(program, arguments->tensors, &messages) : NPU_OK;
@@ -198,6 +200,7 @@ static PyObject *run_with(PyObject *self, PyObject *const *given, Py_ssize_t cou
     free(arguments.tensors);
   Py_XDECREF(running.answer);
   Py_XDECREF(running.surprises);
+  Py_XDECREF(running.finisher);
   if (running.was_interrupted) {
     Py_CLEAR(answer);
     PyErr_SetNone(PyExc_KeyboardInterrupt);
@@ -233,6 +236,7 @@ static PyObject *call_new(PyTypeObject *type, PyObject *arguments, PyObject *key
 
 static PyMethodDef METHODS[] = {{"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
                                 {"run_emptying", run_emptying, METH_O, NULL},
+                                {"watched", call_watched, METH_VARARGS, NULL},
                                 {NULL}};
 static PyType_Slot SLOTS[] = {{Py_tp_new, (void *)call_new},
                               {Py_tp_dealloc, (void *)record_dealloc},

@@ -22,7 +22,7 @@ typedef struct {
   CudaKernel launches[];
 } Recipe;
 
-static PyObject *view_of(const NpuTensor *tensor) {
+PyObject *view_of(const NpuTensor *tensor) {
   return Py_BuildValue(
       "ONiNN", tensor->owner ? tensor->owner : Py_None, PyLong_FromVoidPtr(tensor->data),
       tensor->type, tuple_of(tensor->sizes, tensor->rank), tuple_of(tensor->strides, tensor->rank));

@@ -40,6 +40,8 @@ extern PyTypeObject *ProgramType, *DeviceType, *HostType;
 extern PyType_Spec KERNELS_SPEC;
 extern PyMethodDef PRODUCT_FUNCTIONS[];
 
+// A tuple of the owner or None, the address, the type, the sizes and the strides.
+PyObject *view_of(const NpuTensor *tensor);
 // NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.
 bool device_launch(PyObject *device, int kernel, const NpuTensor *const *arguments, int count);
 bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from);

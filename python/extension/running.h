@@ -5,7 +5,7 @@
 #include "extension.h"
 
 // A Call's references to its constructor's arguments.
-enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, HOST, DEVICE };
+enum { PROGRAM, DTYPES, ALLOCATE, ALLOCATE_ON_HOST, HOST, DEVICE, WATCHER, SWITCH };
 
 // A Host's. python/npu_mlir/_host.py says what each is.
 enum {
@@ -31,6 +31,8 @@ typedef struct {
   bool was_interrupted;
   PyObject *answer;    // Of the last call.
   PyObject *surprises; // A list of the layouts that were not as declared, or NULL.
+  int launches;        // That the watcher has been shown.
+  PyObject *finisher;  // What it gave for the launch under way.
 } Running;
 
 static inline void enter_python(Running *running) {
@@ -48,6 +50,10 @@ static inline void leave_python(Running *running) {
 bool allocate_with(Running *running, PyObject *allocator, NpuTensor *tensor);
 
 extern const NpuHost PYTHON_HOST;
+
+// Call.watched, and what it does to a run.
+PyObject *call_watched(PyObject *self, PyObject *arguments);
+void watch_launches(const Running *running, NpuDevice *device);
 
 // A copy of the tuple, with the next of `values` for each OPERAND in it. Takes their references.
 PyObject *fill_template(PyObject *template, PyObject *const *values, int count);

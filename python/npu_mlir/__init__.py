@@ -9,9 +9,18 @@ from typing import Any
 
 from npu_mlir._C import CompileError, statistics
 from npu_mlir._function import Function, compile
-from npu_mlir._report import Report
+from npu_mlir._report import CheckWarning, Report
 
-__all__ = ["CompileError", "Function", "Report", "compile", "explain", "export", "statistics"]
+__all__ = [
+    "CheckWarning",
+    "CompileError",
+    "Function",
+    "Report",
+    "compile",
+    "explain",
+    "export",
+    "statistics",
+]
 
 
 def explain(

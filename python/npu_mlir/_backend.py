@@ -204,15 +204,33 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: Settings
         return module.forward
 
 
+def _path(name: str, value: Any) -> str | None:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"npu_mlir's option {name!r} takes a string or a path, not {value!r}")
+    return os.fspath(value) or None
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"npu_mlir's option {name!r} takes True or False, not {value!r}")
+    return bool(value)
+
+
+OPTIONS: dict[str, Callable[[str, Any], Any]] = {"target": _path, "check": _flag, "dump": _path}
+
+
 def backend(
     module: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None, **_: Any
 ) -> Runnable:
-    """`options={"target": ...}` names a built-in target or a YAML file.
+    """docs/pytorch.md describes the options. Each may be None, for its default.
 
     Dynamo also passes `mode` and `name`, which are for Inductor and change no result.
     """
-    options = dict(options or {})
-    target = options.pop("target", None)
-    if options:
-        raise ValueError(f"npu_mlir has no option {next(iter(options))!r}; it has 'target'")
-    return compile_graph(module, inputs, Settings(target and os.fspath(target)))
+    given = {}
+    for name, value in (options or {}).items():
+        if name not in OPTIONS:
+            known = ", ".join(map(repr, OPTIONS))
+            raise ValueError(f"npu_mlir has no option {name!r}; it has {known}")
+        if value is not None:
+            given[name] = OPTIONS[name](name, value)
+    return compile_graph(module, inputs, Settings(**given))

@@ -9,12 +9,13 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
-from npu_mlir import _C, _host, _triton
+from npu_mlir import _C, _dump, _host, _launches, _triton
 from npu_mlir._function import TYPE_NAMES
 from npu_mlir._mlir import module as module_text
 from npu_mlir._translate import CPU, Translator
 
 DTYPES = tuple(getattr(torch, name) for name in TYPE_NAMES)
+PYTORCH_TARGETS = ("cpu", "cuda")  # Of all targets, only these have run on their hardware.
 
 
 @functools.cache
@@ -64,6 +65,8 @@ class Settings(NamedTuple):
     moves_convolutions: bool = True
     compiler: "Callable[[GraphModule, Settings, bool], Compiled] | None" = None  # If not the usual.
     needs_memory: bool = True  # Whether the graph's inputs must be real.
+    check: bool | None = None  # None checks a first call, on a device with an unproven target.
+    dump: str | None = None
 
 
 class Compiled(NamedTuple):
@@ -95,6 +98,7 @@ def compile_module(
     source = module_text(translator.function(), target.attribute)
     if settings.observe:
         settings.observe(translator, source)
+    folder = _dump.dump(module, source, settings.dump, "forward" if can_start_over else "backward")
     try:
         program = _program(source)
         driver = [_driver(source, device)] if _runs_triton(device) else []
@@ -102,6 +106,17 @@ def compile_module(
         warnings.warn(f"npu_mlir leaves a graph to PyTorch: {error}", stacklevel=2)
         run = functools.partial(_host.run_in_pytorch, module)
         return Compiled(lambda *inputs: run(inputs), run)
-    host = _host.host_of(translator, can_start_over)
-    call = _C.Call(program, DTYPES, allocate, on_host, host, *driver)
+
+    def call_for(translator: Translator) -> _C.Call:
+        host = _host.host_of(translator, can_start_over)
+        return _C.Call(program, DTYPES, allocate, on_host, host, *driver)
+
+    launches = _launches.Launches(module, source)
+    call: Any = launches.shown_to_profiler(call_for(translator))
+    is_unproven = _runs_triton(device) and target.name not in PYTORCH_TARGETS
+    if settings.check or (settings.check is None and is_unproven):
+        from npu_mlir._check import Checker
+
+        case = Checker.Case(request, folder, every_call=bool(settings.check))
+        call = Checker(translator, launches, call, call_for, case)
     return Compiled(call.run, call.run_emptying)

@@ -20,7 +20,7 @@ from npu_mlir._mlir import ELEMENT_TYPES
 from npu_mlir._mlir import module as module_text
 from npu_mlir._report import Report, Site
 from npu_mlir._state import Undo
-from npu_mlir._translate import CPU, Translator, source_line
+from npu_mlir._translate import CPU, Translator, located_by_node, source_line
 from npu_mlir._watch import Caller, EagerOp, Layout, NeedsData, Watcher, caller
 
 META = torch.device("meta")
@@ -183,13 +183,14 @@ def record_program(program: torch.export.ExportedProgram) -> Recording:
 
 
 class _Describer(Translator):
-    """Locates each op at its node's name. Meta tensors count as the CPU's."""
-
-    def locate(self, node: Node) -> str:
-        return f' loc("{node.name}":1:0)'
+    """Meta tensors count as the CPU's."""
 
     def is_on_host(self, tensor: torch.Tensor) -> bool:
         return tensor.ndim == 0 if self.device == META else super().is_on_host(tensor)
+
+
+def _by_place(sites: dict[Node, list[Site]]) -> dict[str, list[Site]]:
+    return {f"node:{number}": each for number, each in enumerate(sites.values())}
 
 
 def _values(nodes: Any) -> list[torch.Tensor]:
@@ -256,38 +257,38 @@ class _Assessor:
 
     def _add_graph(self, module: GraphModule, piece: _Piece, number: int) -> None:
         site_of = self.recording.site_of_node
-        sites = {f"{node.name}:1": [site_of(node, piece.caller)] for node in module.graph.nodes}
+        sites = {node: [site_of(node, piece.caller)] for node in module.graph.nodes}
         if found := self._check(module, sites):
             translator, source, facts = found
             runs = max(piece.runs, 1)
             self.reporter.add_estimates(read_facts(source, fused=False), facts, runs)
-            self.reporter.add_kernels(facts, sites, runs, f"graph{number}.")
+            self.reporter.add_kernels(facts, _by_place(sites), runs, f"graph{number}.")
             for node, reason in translator.left:
-                self.reporter.add_left(reason, sites[f"{node.name}:1"])
+                self.reporter.add_left(reason, sites[node])
 
     def _add_eager_op(self, eager: EagerOp, module: GraphModule) -> None:
         sites = [self.recording.site_of_call(str(eager.op), each) for each in eager.callers]
         self.reporter.add_left(OUTSIDE_GRAPHS, sites)
-        if found := self._check(module, {f"{node.name}:1": sites for node in module.graph.nodes}):
+        if found := self._check(module, dict.fromkeys(module.graph.nodes, sites)):
             self.reporter.add_estimates(found[2], found[2], len(sites))
 
     def _check(
-        self, module: GraphModule, sites: dict[str, list[Site]]
+        self, module: GraphModule, sites: dict[Node, list[Site]]
     ) -> tuple[Translator, str, Any] | None:
         translator = _Describer(module, self.device, self.target.element_types)
-        source = module_text(translator.function(), self.target.attribute)
+        source = module_text(located_by_node(translator.function()), self.target.attribute)
         for node, _ in translator.left:
             for name in self._types_without_a_form(node):
-                self.reporter.add_lacking_type(name, sites[f"{node.name}:1"])
+                self.reporter.add_lacking_type(name, sites[node])
         try:
             facts = read_facts(source)
         except _C.CompileError as error:
             place, _, message = str(error).partition("\n")[0].rpartition("error: ")
-            where = sites.get(place.removesuffix(": ")) or [*sites.values()][-1]
+            where = _by_place(sites).get(place.removesuffix(": ")) or [*sites.values()][-1]
             cause = f"A graph could not be compiled ({message})"
             self.reporter.add_finding("unseen", cause, "please report it", where)
             return None
-        self.reporter.add_misfits(facts, sites)
+        self.reporter.add_misfits(facts, _by_place(sites))
         return translator, source, facts
 
     def _types_without_a_form(self, node: Node) -> list[str]:
@@ -299,7 +300,7 @@ class _Assessor:
         types = {**OTHER_TYPES, **ELEMENT_TYPES}
         names = (types.get(dtype, str(dtype).removeprefix("torch.")) for dtype in dtypes)
         # PyTorch itself runs them on the targets that are its own devices.
-        has_all = self.target.name in ("cpu", "cuda")
+        has_all = self.target.name in _devices.PYTORCH_TARGETS
         return [] if has_all else sorted(set(names).difference(self.target.element_types))
 
 

@@ -12,6 +12,10 @@ from dataclasses import dataclass
 MOST_FINDINGS, MOST_SITES, MOST_OPS = 3, 2, 4
 
 
+class CheckWarning(UserWarning):
+    """A kernel gave other values than PyTorch."""
+
+
 @dataclass(frozen=True)
 class Site:
     """Where an op comes from. `module` is a name such as "layers.0.mlp", or empty."""
@@ -195,3 +199,15 @@ def _kernel_lines(kernel: Kernel) -> list[str]:
     title = "Host loop" if kernel.on_host else f"Kernel {kernel.name}"
     notes = [f"  {note}" for note in (kernel.operations, *kernel.notes)]
     return [f"{title}: {'; '.join(facts)}", *_site_lines(kernel.sites, None), *notes]
+
+
+def table(reports: Sequence[Report]) -> str:
+    """A row for each target."""
+    rows = [("target", "fit", "launches*", "bytes moved*", "first cause")]
+    for report in reports:
+        after, first = report.after_fusion, str(report.findings[0]) if report.findings else ""
+        fit = "yes" if report.ok else "no"
+        rows.append((report.target, fit, f"{after.launches:,}", size_text(after.bytes), first))
+    width = max(len(row[0]) for row in rows)
+    lines = [f"{a:<{width}}  {b:<3}  {c:>9}  {d:>12}  {e}".rstrip() for a, b, c, d, e in rows]
+    return "\n".join([*lines, "* Estimates, after fusion."])

@@ -68,6 +68,18 @@ def _location(path: str, line: str) -> str:
     return f" loc({quoted(path)}:{line}:0)"
 
 
+def located_by_node(source: str) -> str:
+    """Gives each op of a translation the place "node:N", where N counts its graph's nodes."""
+    number = "0"
+
+    def relocate(match: re.Match[str]) -> str:
+        nonlocal number
+        number = match[1] or number
+        return match[0] if match[1] else f' loc("node":{number}:0)'
+
+    return re.sub(r'^ *%n(\d+)_| loc\("[^"]*":\d+:0\)', relocate, source, flags=re.MULTILINE)
+
+
 def _array(numbers: Iterable[int]) -> str:
     text = ", ".join(map(str, numbers))
     return f"array<i64{text and ': '}{text}>"
@@ -112,11 +124,8 @@ class Translator:
         signature = f"({', '.join(self.parameters)}) -> ({types})"
         return f"func.func @main{signature} attributes {{npu.eager}} {{\n  {lines}\n}}\n"
 
-    def locate(self, node: Node) -> str:
-        return _location(*source_line(node))
-
     def _add(self, node: Node, number: int) -> None:
-        location = self.locate(node)
+        location = _location(*source_line(node))
         self.body = Body(f"n{number}_", location)
         try:
             self.add_node(node)

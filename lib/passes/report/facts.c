@@ -50,22 +50,26 @@ static void put_each_place(Text *text, MlirLocation location) {
     put_each_place(text, parts[i]);
 }
 
-// Whether every right implementation gives the same values.
-static bool is_exact(const Loop *loop) {
+// The steps whose last bits differ between right implementations, by the C library's names.
+static void put_inexact(Text *text, const Loop *loop) {
+  open_nested(text, "inexact", '[');
   FOR_EACH (node, loop->body.nodes) {
-    bool sums_floats =
-        node->op == OP_REDUCE && (node->detail == OP_ADDF || node->detail == OP_MULF);
-    if (sums_floats || SCALAR_OPS[node->op].kind == KIND_APPROXIMATE)
-      return false;
+    const ScalarOp *op = &SCALAR_OPS[node->op];
+    if (node->op == OP_REDUCE && (node->detail == OP_ADDF || node->detail == OP_MULF))
+      put_string(text, NULL, "reduce");
+    else if (op->kind == KIND_APPROXIMATE)
+      put_string(text, NULL, op->library_name ? op->library_name : strchr(op->name, '.') + 1);
   }
-  return true;
+  text_print(text, "]");
 }
 
 static void put_kernel(Text *text, const Work *work) {
   put_number(text, "tile", integer_attribute(kernel_op(work->loop), "tile"));
   put_number(text, "blocks", integer_attribute(kernel_op(work->loop), "blocks"));
-  put_number(text, "destinations", work->loop->outputs.count);
-  put_plain(text, "is_exact", is_exact(work->loop) ? "true" : "false");
+  open_nested(text, "is_tensor", '['); // For each argument.
+  for (int i = 0; i < operand_count(work->step->op); i++)
+    put_plain(text, NULL, is_shaped(operand(work->step->op, i)) ? "true" : "false");
+  text_print(text, "]");
   open_nested(text, "scalars", '[');
   FOR_EACH (scalar, work->scalars) {
     open_nested(text, NULL, '{');
@@ -89,8 +93,10 @@ static void put_work(Text *text, const Work *work) {
   open_nested(text, "places", '[');
   put_each_place(text, location_of(op));
   text_print(text, "]");
-  if (work->loop)
+  if (work->loop) {
     put_string(text, "operations", loop_operations(text->arena, work->loop));
+    put_inexact(text, work->loop);
+  }
   if (work->kind == WORK_KERNEL)
     put_kernel(text, work);
   open_nested(text, "apart", '[');
