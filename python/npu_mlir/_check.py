@@ -21,7 +21,7 @@ import torch
 from torch.fx import Node
 
 from npu_mlir import _C, _host, _reproducer, _torch_npu, _triton
-from npu_mlir._compare import difference, nudged
+from npu_mlir._compare import difference, nudged, nudged_terms
 from npu_mlir._launches import HOST_LOOP, Launch, Launches
 from npu_mlir._report import CheckWarning, short_place
 from npu_mlir._shadow import Mismatch, Shadow, is_watched
@@ -48,8 +48,9 @@ def _with_nudges(form: Any, inexact: list[str], direction: int, pattern: int) ->
     nudge = lambda value: nudged(value, direction, next(patterns))
 
     def fold(value: Any, sizes: Any, axes: Any, combine: Any, *rest: Any) -> Any:
-        move = nudge if combine in (torch.add, torch.mul) else lambda value: value
-        return move(form.__globals__["fold_loop"](move(value), sizes, axes, combine, *rest))
+        if combine in (torch.add, torch.mul):
+            value = nudged_terms(value, direction, next(patterns))
+        return form.__globals__["fold_loop"](value, sizes, axes, combine, *rest)
 
     functions = dict(vars(torch))
     for name in functions.keys() & inexact:

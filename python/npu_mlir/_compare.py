@@ -23,6 +23,7 @@ NUDGES = {
     torch.float16: 2**-10,
     torch.bfloat16: 2**-7,
 }
+GOLDEN_RATIO = 1.618034
 SPREAD_FACTOR = 3
 PERIOD = 4099  # A prime, so that no two rows are nudged alike.
 
@@ -41,6 +42,14 @@ def nudged(value: Any, direction: int, pattern: int) -> Any:
     factors = 1 + _signs().double().roll(pattern * 997) * (direction * NUDGES[value.dtype])
     factors = factors.to(value.dtype).to(value.device).repeat(count // PERIOD + 1)[:count]
     return torch.mul(value, factors.view(value.shape), out=torch.empty_like(value))
+
+
+def nudged_terms(value: Any, direction: int, pattern: int) -> Any:
+    """For the terms of a sum, whose error grows with the sum of their magnitudes."""
+    if direction and getattr(value, "dtype", None) in (torch.float32, torch.float64):
+        scale = 0.5 + pattern * GOLDEN_RATIO % 1  # Equal nudges to two sums could cancel.
+        return value + _finite(value.abs()) * (direction * scale * NUDGES[value.dtype])
+    return nudged(value, direction, pattern)  # Halves are summed in f32, so this is far more.
 
 
 def _distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ writes only to copies.
 """
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from npu_mlir import _calls
-from npu_mlir._compare import difference, nudged
+from npu_mlir._compare import difference, nudged, nudged_terms
 from npu_mlir._layouts import may_overlap_itself
 from npu_mlir._translate import Translator
 
@@ -170,9 +171,10 @@ class Shadow:
         results, writes = [], _written_by(node)
         for i, direction in enumerate(self.directions):
             args, kwargs = map_arg((node.args, node.kwargs), lambda x, i=i: self.values[x][i])
-            nudge = lambda x, d=direction * (node in self.inexact): nudged(x, d, self.next)
+            nudges = direction if node in self.inexact else 0
+            nudge = functools.partial(nudged, direction=nudges, pattern=self.next)
             if node in self.compiled and torch.Tag.pointwise not in tags and args and not writes:
-                args = nudge(args[0]), *args[1:]
+                args = nudged_terms(args[0], nudges, self.next), *args[1:]
             result = op(*args, **kwargs)
             if _calls.writes_first_argument(node) and node in self.inexact:
                 result.copy_(nudge(result))

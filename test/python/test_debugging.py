@@ -1,6 +1,7 @@
 """The options `check` and `dump`, PyTorch's logs, and its profiler."""
 
 import copy
+import functools
 import os
 import re
 import runpy
@@ -61,7 +62,6 @@ def misemit(monkeypatch):
     launcher = _triton._in_triton
     wrong = lambda code: re.sub(r"^( +v\d+ = v\d+) - ", r"\1 + ", code, flags=re.MULTILINE)
     monkeypatch.setattr(_triton, "_in_triton", lambda code: launcher(wrong(code)))
-    _devices._driver.cache_clear()
     monkeypatch.setattr(_devices, "_driver", _triton.driver)
 
 
@@ -94,19 +94,24 @@ def test_a_kernel_that_differs_is_named_and_gives_way(plant, remedy, monkeypatch
 def test_a_cpu_that_stands_in_for_a_chip_is_not_checked(monkeypatch):
     miscompile(monkeypatch)
     got = compiled(two_layers, target="ascend910b4")(*two_layers_inputs())
-    assert not torch.equal(got, two_layers(*two_layers_inputs()))
+    assert not torch.allclose(got, two_layers(*two_layers_inputs()))
 
 
-@needs_cuda
-def test_an_unproven_target_is_checked_on_a_device(monkeypatch, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_an_unproven_target_is_checked_on_a_device(device, monkeypatch, tmp_path):
+    if device == "cpu":  # Triton's interpreter is the device.
+        pytest.importorskip("triton_interpreter").enable(monkeypatch)
+        monkeypatch.setattr(_devices, "_runs_triton", lambda _: True)
+        monkeypatch.setattr(_triton, "obstacle", lambda _: None)
+        monkeypatch.setattr(_triton, "_import", functools.cache(_triton._import.__wrapped__))
     misemit(monkeypatch)
     function = compiled(two_layers, target="ascend910b4", dump=tmp_path)
-    reproducer = assert_gives_way(function, "cuda", "runs this kernel")
+    reproducer = assert_gives_way(function, device, "runs this kernel")
     with pytest.raises(AssertionError, match="not close"):
         runpy.run_path(reproducer)
     for options in ({"target": "cuda"}, {"target": "ascend910b4", "check": False}):
-        got = compiled(two_layers, **options)(*two_layers_inputs("cuda"))
-        assert not torch.equal(got, two_layers(*two_layers_inputs("cuda")))
+        got = compiled(two_layers, **options)(*two_layers_inputs(device))
+        assert not torch.allclose(got, two_layers(*two_layers_inputs(device)))
 
 
 @torch.library.custom_op("test_debugging::count", mutates_args=("x",))
