@@ -114,9 +114,9 @@ static void check_body(Search *search, MlirOperation op) {
         continue;
       Opcode code = opcode_named(ref(op_name(inner)));
       NpuType type = type_of(operand(inner, operand_count(inner) - 1));
-      check_value(search, inner, result(inner, 0));
+      check_value(search, op, result(inner, 0));
       if (code != NO_OPCODE && type_in(search->job->target->lacks[code], type))
-        add_lacking_op(search, location_of(inner), code, type);
+        add_lacking_op(search, location_of(op), code, type);
     }
 }
 

@@ -175,10 +175,12 @@ def record_program(program: torch.export.ExportedProgram) -> Recording:
     for node, value in zip(placeholders, values, strict=True):
         is_real = torch.is_tensor(value) and not isinstance(value, FakeTensor)
         node.meta["example_value"] = (
-            mode.from_tensor(value, static_shapes=True) if is_real else value
+            mode.from_tensor(value.detach(), static_shapes=True) if is_real else value
         )
     with tracing(TracingContext(mode)), torch.no_grad():
         found = _trace.trace(module)
+    for node in placeholders:
+        del node.meta["example_value"]
     return Recording([_Piece(found[0] if found else module, runs=1)])
 
 

@@ -144,7 +144,7 @@ class Shadow:
 
         for node, value in given.items():
             self.values[node] = [
-                tree_map_only(torch.Tensor, lambda x, d=direction: own(d, x), value)
+                tree_map_only(torch.Tensor, functools.partial(own, direction), value)
                 for direction in self.directions
             ]
         self.agreed.update(given)
@@ -170,7 +170,7 @@ class Shadow:
         op = torch.reshape if op in (aten.view.default, aten._unsafe_view.default) else op
         results, writes = [], _written_by(node)
         for i, direction in enumerate(self.directions):
-            args, kwargs = map_arg((node.args, node.kwargs), lambda x, i=i: self.values[x][i])
+            args, kwargs = map_arg((node.args, node.kwargs), functools.partial(self._value, i))
             nudges = direction if node in self.inexact else 0
             nudge = functools.partial(nudged, direction=nudges, pattern=self.next)
             if node in self.compiled and torch.Tag.pointwise not in tags and args and not writes:
@@ -182,6 +182,9 @@ class Shadow:
                 result = tree_map(nudge, result)
             results.append(result)
         self.values[node] = results
+
+    def _value(self, copy: int, node: Node) -> Any:
+        return self.values[node][copy]
 
     def _free(self, position: int) -> None:
         """Drops the values that no node from this position on reads."""
