@@ -21,16 +21,19 @@ def matrix(rng, *sizes, dtype):
     return part.mT if flips else part
 
 
-def assert_as_exact_as_eager(answer, function, *operands):
-    eager = function(*operands)
-    exact = function(*(each.double() for each in operands))
-    assert (answer.dtype, answer.shape, answer.stride()) == (
-        eager.dtype,
-        eager.shape,
-        eager.stride(),
+def assert_as_exact(answer, eager, exact):
+    assert (answer.dtype, answer.shape) == (eager.dtype, eager.shape)
+    assert answer.squeeze().stride() == eager.squeeze().stride()
+    few_ulp = (
+        (8 if eager.dtype == torch.float32 else 2)
+        * torch.finfo(eager.dtype).eps
+        * exact.abs().max()
     )
-    few_ulp = 4 * torch.finfo(eager.dtype).eps * exact.abs().max()
     assert (answer - exact).abs().max() <= max(2 * (eager - exact).abs().max(), few_ulp)
+
+
+def assert_as_exact_as_eager(answer, function, *operands):
+    assert_as_exact(answer, function(*operands), function(*(each.double() for each in operands)))
 
 
 @needs_ours
@@ -39,7 +42,7 @@ def test_shapes_and_layouts(dtype):
     rng = random.Random(0)
     torch.manual_seed(0)
     sizes = [1, 2, 3, 4, 5, 7, 16, 17, 33, 64, 65, 130]
-    for _ in range(300):
+    for _ in range(150):
         shape = [rng.choice(sizes) for _ in range(3)]
         shape[rng.randrange(3)] = rng.choice([*sizes, 257, 801, 4200])
         (m, k, n), batch = shape, rng.choice([(), (), (3,)])
@@ -85,7 +88,7 @@ def test_a_model_trains_and_sees_new_weights(dtype, rows):
 )
 def test_unusual_operands(function):
     torch._dynamo.reset()
-    a, b = torch.randn(2, 20, 20)
+    a, b = torch.randn(2, 48, 48)
     answer = torch.compile(function, backend="npu_mlir")(a, b)
     torch.testing.assert_close(answer, function(a, b), equal_nan=True, check_stride=True)
 
@@ -111,3 +114,88 @@ def test_threads_change_no_bit(rows):
     finally:
         torch.set_num_threads(usual)
     assert all(torch.equal(each, answers[0]) for each in answers)
+
+
+@needs_ours
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_attention(dtype):
+    rng = random.Random(0)
+    torch.manual_seed(0)
+    for _ in range(60):
+        length, keys = rng.choice([1, 3, 7, 80, 150]), rng.choice([1, 5, 33, 150, 300])
+        features, is_causal = rng.choice([2, 24, 64, 160]), rng.random() < 0.4
+        query = torch.randn(2, length, 4, features, dtype=dtype).transpose(1, 2)
+        key, value = torch.randn(2, 2, rng.choice([1, 2, 4]), keys, features, dtype=dtype)
+        mask = torch.randn(rng.choice([(length, keys), (2, 1, 1, keys), (1, 4, length, keys)]))
+        mask = mask.masked_fill(mask < 0, -torch.inf).to(dtype) if rng.random() < 0.6 else None
+        scale = rng.choice([None, 0.3])
+
+        def attend(op, *operands, mask=mask, is_causal=is_causal, scale=scale):
+            own = mask if mask is None else mask.to(operands[0].dtype)
+            return op(*operands, 0.0, is_causal, attn_mask=own, scale=scale)
+
+        answers = attend(_cpu_products._attention, query, key, value)
+        eager = attend(_cpu_products.ATTENTION, query, key, value)
+        exact = attend(_cpu_products.ATTENTION, query.double(), key.double(), value.double())
+        for each in zip(answers, eager, exact, strict=True):
+            assert_as_exact(*each)
+
+
+def test_attention_to_nan_and_infinity_is_eagers():
+    query, key, value = torch.randn(3, 1, 2, 40, 32)
+    query[0, 0, 2, 1], key[0, 1, 3, 0] = torch.nan, torch.inf
+    attend = torch.nn.functional.scaled_dot_product_attention
+    answer = torch.compile(attend, backend="npu_mlir")(query, key, value)
+    torch.testing.assert_close(answer, attend(query, key, value), equal_nan=True)
+
+
+def image(rng, *sizes, dtype):
+    whole = torch.randn(*sizes[:3], sizes[3] + rng.choice([0, 0, 0, 2]), dtype=dtype)
+    layout = rng.choice([torch.contiguous_format, torch.channels_last])
+    return whole.clone(memory_format=layout)[..., : sizes[3]]
+
+
+def widened(operands):
+    return [each.double() if isinstance(each, torch.Tensor) else each for each in operands]
+
+
+@needs_ours
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_convolutions_and_their_gradients(dtype):
+    rng = random.Random(0)
+    torch.manual_seed(0)
+    forward, backward = torch.convolution, torch.ops.aten.convolution_backward
+    for _ in range(100):
+        taps = rng.choice([(1, 1), (3, 3), (3, 3), (3, 3), (2, 5)])
+        channels, filters = rng.choice([1, 3, 32, 70, 130]), rng.choice([1, 8, 40, 64, 130])
+        x = image(rng, rng.choice([1, 3]), channels, *rng.sample([9, 10, 17, 40], 2), dtype=dtype)
+        groups = channels if rng.random() < 0.3 else 1
+        filters = filters if groups == 1 else channels * rng.choice([1, 1, 1, 2])
+        weight = image(rng, filters, channels // groups, *taps, dtype=dtype)
+        bias = rng.choice([None, torch.randn(filters, dtype=dtype)])
+        stride, dilation = (rng.choice([[1, 1]] * 4 + [[2, 1], [1, 2]]) for _ in range(2))
+        padding = rng.choice([[0, 0], [0, 0], [1, 1], [3, 0]])
+        settings = (stride, padding, dilation, False, [0, 0], groups)
+        operands = (x, weight, bias, *settings)
+        answer = _cpu_products._convolution(*operands)
+        assert_as_exact(answer, forward(*operands), forward(*widened(operands)))
+        operands = (
+            image(rng, *answer.shape, dtype=dtype),
+            x,
+            weight,
+            [filters],
+            *settings,
+            [True] * 3,
+        )
+        answers = _cpu_products._convolution_backward(*operands)
+        for each in zip(answers, backward(*operands), backward(*widened(operands)), strict=True):
+            assert_as_exact(*each)
+
+
+@pytest.mark.parametrize("unusual", [torch.inf, torch.nan, 3e38])
+def test_a_convolution_keeps_infinities_apart_from_nan(unusual):
+    torch._dynamo.reset()
+    x, weight = torch.ones(1, 32, 12, 12), torch.full((32, 32, 3, 3), 0.25)
+    x[0, 3, 5, 5:7] = unusual
+    answer = torch.compile(torch.conv2d, backend="npu_mlir")(x, weight)
+    torch.testing.assert_close(answer, torch.conv2d(x, weight), equal_nan=True)

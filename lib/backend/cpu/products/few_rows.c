@@ -28,31 +28,31 @@ SPECIALIZED void dot(const Multiplication *work, const char *const *left,
 }
 
 // Each stream has its own share of the columns.
-SPECIALIZED void by_columns(const Multiplication *work, Block block, const Scratch *scratch,
-                            int rows, bool is_half) {
-  int64_t share = parts_of(block.end_column - block.column, STREAMS);
+SPECIALIZED void by_columns(const Multiplication *work, Part part, const Scratch *scratch, int rows,
+                            bool is_half) {
+  int64_t share = ceil_div(part.end_column - part.column, STREAMS);
   float totals[MOST_FEW_ROWS][STREAMS][LANES] = {0};
   for (int64_t done = 0; done < share; done += LANES) {
-    int64_t count = least(LANES, share - done), first = block.column + done;
+    int64_t count = min64(LANES, share - done), first = part.column + done;
     for (int lane = 0; lane < count; lane++) {
       const char *columns[STREAMS];
       for (int s = 0; s < STREAMS; s++)
         columns[s] = work->right.data +
-                     least(first + s * share + lane, block.end_column - 1) * work->right.line_step;
+                     min64(first + s * share + lane, part.end_column - 1) * work->right.line_step;
       dot(work, scratch->rows, columns, totals, lane, rows, is_half);
     }
     for (int64_t s = 0, column = first; s < STREAMS; s++, column += share)
       for (int r = 0; r < rows; r++)
-        finish(work, r, column, least(count, block.end_column - column),
+        finish(work, r, column, min64(count, part.end_column - column),
                _mm512_loadu_ps(totals[r][s]), is_half);
   }
 }
 
-SPECIALIZED void add_words(const Multiplication *work, Block block, const Scratch *scratch,
+SPECIALIZED void add_words(const Multiplication *work, Part part, const Scratch *scratch,
                            Vector *sums, int64_t word, int words, int rows, bool is_half) {
   const Lines right = work->right;
   int64_t ahead = words * per_word(is_half) * right.depth_step;
-  for (int64_t column = block.column; column < block.end_column; column += LANES, sums += rows) {
+  for (int64_t column = part.column; column < part.end_column; column += LANES, sums += rows) {
     Vector own[MOST_FEW_ROWS] = {0};
     FOR_UNROLLED (k, words) {
       const char *at = right.data + column * element_bytes(is_half) +
@@ -71,64 +71,64 @@ SPECIALIZED void add_words(const Multiplication *work, Block block, const Scratc
 
 // The columns lie side by side, so each word of the depth is a stream. Sums are kept in two steps,
 // so that no chain of additions is long.
-SPECIALIZED void by_words(const Multiplication *work, Block block, Scratch *scratch, int rows,
+SPECIALIZED void by_words(const Multiplication *work, Part part, Scratch *scratch, int rows,
                           bool is_half) {
   int64_t words = words_of(&work->right);
-  int64_t count = rows * parts_of(block.end_column - block.column, LANES);
+  int64_t count = rows * ceil_div(part.end_column - part.column, LANES);
   Vector *totals = (Vector *)scratch->sums, *sums = totals + count;
   memset(totals, 0, 2 * (size_t)count * sizeof(Vector));
   for (int64_t word = 0; word < words;) {
-    int64_t end = least(word + PANEL_WORDS, words);
+    int64_t end = min64(word + PANEL_WORDS, words);
     for (; word + WORDS_AT_ONCE <= end; word += WORDS_AT_ONCE)
-      add_words(work, block, scratch, sums, word, WORDS_AT_ONCE, rows, is_half);
+      add_words(work, part, scratch, sums, word, WORDS_AT_ONCE, rows, is_half);
     for (; word < end; word++)
-      add_words(work, block, scratch, sums, word, 1, rows, is_half);
+      add_words(work, part, scratch, sums, word, 1, rows, is_half);
     for (int64_t i = 0; i < count; i++) {
       totals[i] += sums[i];
       sums[i] = _mm512_setzero_ps();
     }
   }
-  for (int64_t column = block.column; column < block.end_column; column += LANES)
+  for (int64_t column = part.column; column < part.end_column; column += LANES)
     for (int r = 0; r < rows; r++)
-      finish(work, r, column, block.end_column - column, *totals++, is_half);
+      finish(work, r, column, part.end_column - column, *totals++, is_half);
 }
 
-SPECIALIZED void by_layout(const Multiplication *work, Block block, Scratch *scratch, int rows,
+SPECIALIZED void by_layout(const Multiplication *work, Part part, Scratch *scratch, int rows,
                            bool is_half) {
-  static_assert(2 * MOST_FEW_ROWS * MOST_COLUMNS <= MOST_BLOCK_ROWS * PANEL_COLUMNS,
+  static_assert(2 * MOST_FEW_ROWS * MOST_COLUMNS <= MOST_PART_ROWS * PANEL_COLUMNS,
                 "both steps of the sums fit the scratch");
   if (has_dense_lines(&work->right)) {
-    by_columns(work, block, scratch, rows, is_half);
+    by_columns(work, part, scratch, rows, is_half);
     return;
   }
-  for (int64_t end = block.end_column; block.column < end; block.column += MOST_COLUMNS) {
-    block.end_column = least(block.column + MOST_COLUMNS, end);
-    by_words(work, block, scratch, rows, is_half);
+  for (int64_t end = part.end_column; part.column < end; part.column += MOST_COLUMNS) {
+    part.end_column = min64(part.column + MOST_COLUMNS, end);
+    by_words(work, part, scratch, rows, is_half);
   }
 }
 
-SPECIALIZED void by_count(const Multiplication *work, Block block, Scratch *scratch, bool is_half) {
-  switch (block.rows) {
+SPECIALIZED void by_count(const Multiplication *work, Part part, Scratch *scratch, bool is_half) {
+  switch (part.rows) {
   case 1:
-    by_layout(work, block, scratch, 1, is_half);
+    by_layout(work, part, scratch, 1, is_half);
     break;
   case 2:
-    by_layout(work, block, scratch, 2, is_half);
+    by_layout(work, part, scratch, 2, is_half);
     break;
   case 3:
-    by_layout(work, block, scratch, 3, is_half);
+    by_layout(work, part, scratch, 3, is_half);
     break;
   default:
-    by_layout(work, block, scratch, MOST_FEW_ROWS, is_half);
+    by_layout(work, part, scratch, MOST_FEW_ROWS, is_half);
   }
 }
 
-AVX512 void multiply_few_rows(const Multiplication *work, Block block, Scratch *scratch) {
-  INVARIANT(block.row == 0 && block.rows <= MOST_FEW_ROWS && !block.offsets,
-            "the block has all the rows, and they are dense");
+AVX512 void multiply_few_rows(const Multiplication *work, Part part, Scratch *scratch) {
+  INVARIANT(part.row == 0 && part.rows <= MOST_FEW_ROWS && !part.offsets,
+            "the part has all the rows, and they are dense");
   if (work->right.is_half)
-    by_count(work, block, scratch, true);
+    by_count(work, part, scratch, true);
   else
-    by_count(work, block, scratch, false);
+    by_count(work, part, scratch, false);
 }
 #endif

@@ -6,7 +6,7 @@
 
 enum { MOST_FEW_ROWS = 4 };
 
-// The block has all the rows, and they are dense.
-void multiply_few_rows(const Multiplication *work, Block block, Scratch *scratch);
+// The part has all the rows, and they are dense.
+void multiply_few_rows(const Multiplication *work, Part part, Scratch *scratch);
 
 #endif

@@ -53,16 +53,16 @@ static bool needs_copy(const Lines *left) {
 }
 
 // One vector more than a row needs, so that rows of a round length do not share their cache sets.
-static int64_t copied_vectors(const Lines *left) { return parts_of(words_of(left), LANES) | 1; }
+static int64_t copied_vectors(const Lines *left) { return ceil_div(words_of(left), LANES) | 1; }
 
 // Makes dense rows of whole words, with room for a multiple of LANES of them.
-AVX512 static void copy_rows(Lines left, Block block, Vector *to) {
+AVX512 static void copy_rows(Lines left, Part part, Vector *to) {
   int64_t step = copied_vectors(&left), words = words_of(&left);
-  left.lines = block.row + block.rows;
+  left.lines = part.row + part.rows;
   for (int64_t word = 0; word < words; word += LANES)
-    for (int64_t row = 0; row < block.rows; row += LANES) {
+    for (int64_t row = 0; row < part.rows; row += LANES) {
       Vector v[LANES];
-      int64_t line = block.row + row, rest = left.depth - word * per_word(left.is_half);
+      int64_t line = part.row + row, rest = left.depth - word * per_word(left.is_half);
       if (has_dense_lines(&left)) {
         for (int i = 0; i < LANES; i++)
           v[i] = load_along(left.data + (line + i) * left.line_step + word * WORD_BYTES,
@@ -78,7 +78,7 @@ AVX512 static void copy_rows(Lines left, Block block, Vector *to) {
     }
 }
 
-static void run_block(const void *context, int64_t item, Block block, Scratch *scratch) {
+static void run_part(const void *context, int64_t item, Part part, Scratch *scratch) {
   const Batch *batch = context;
   Multiplication work = batch->first;
   work.left.data += item * batch->left_step;
@@ -86,19 +86,19 @@ static void run_block(const void *context, int64_t item, Block block, Scratch *s
   work.result.data += item * batch->result_step;
   if (work.addend.data)
     work.addend.data += item * batch->addend_step;
-  const char *rows = work.left.data + block.row * work.left.line_step;
+  const char *rows = work.left.data + part.row * work.left.line_step;
   int64_t step = work.left.line_step;
   if (needs_copy(&work.left)) {
-    copy_rows(work.left, block, (Vector *)(scratch + 1));
+    copy_rows(work.left, part, (Vector *)(scratch + 1));
     rows = (const char *)(scratch + 1);
     step = copied_vectors(&work.left) * VECTOR_BYTES;
   }
-  for (int64_t row = 0; row < block.rows; row++)
+  for (int64_t row = 0; row < part.rows; row++)
     scratch->rows[row] = rows + row * step;
   if (work.left.lines <= MOST_FEW_ROWS)
-    multiply_few_rows(&work, block, scratch);
+    multiply_few_rows(&work, part, scratch);
   else
-    multiply_block(&work, block, scratch);
+    multiply_part(&work, part, scratch);
 }
 
 static bool fits(const NpuTensor *x, const NpuTensor *result, int64_t rows, int64_t columns) {
@@ -135,13 +135,13 @@ bool npuMultiply(const NpuTensor *result, const NpuTensor *left, const NpuTensor
   if (!is_plain(&batch.first.left) || !is_plain(&batch.first.right))
     return false;
   Shares shares = {size_from_end(result, 3), rows, columns, depth,
-                   MOST_BLOCK_ROWS,          0,    &batch,  run_block};
+                   MOST_PART_ROWS,           0,    &batch,  run_part};
   if (needs_copy(&batch.first.left)) {
     int64_t row_bytes = copied_vectors(&batch.first.left) * VECTOR_BYTES;
-    int64_t tiles = parts_of(MOST_COPIED_BYTES, row_bytes * TILE_ROWS);
-    shares.most_rows = least(MOST_BLOCK_ROWS, (tiles + 8) * TILE_ROWS);
+    int64_t tiles = ceil_div(MOST_COPIED_BYTES, row_bytes * TILE_ROWS);
+    shares.most_rows = min64(MOST_PART_ROWS, (tiles + 8) * TILE_ROWS);
     shares.extra_bytes =
-        (size_t)(parts_of(least(shares.most_rows, rows), LANES) * LANES * row_bytes);
+        (size_t)(ceil_div(min64(shares.most_rows, rows), LANES) * LANES * row_bytes);
   }
   return run_shares(&shares);
 }

@@ -8,39 +8,41 @@
 
 enum { LEAST_SPLIT_ROWS = 8 * TILE_ROWS };
 
-// A task is one panel's columns in one block of rows.
+// A task is one panel's columns in one part of rows.
 typedef struct {
-  int64_t block_rows, blocks, panels;
+  int64_t part_rows, parts, panels;
 } Tasks;
 
 static bool is_balanced(int64_t tasks, int threads) {
-  return parts_of(tasks, threads) * threads * 16 <= tasks * 17;
+  return ceil_div(tasks, threads) * threads * 16 <= tasks * 17;
 }
 
-// Each block packs the right factor again, so there are as few as keep all threads busy.
+// Each part packs the right factor again, so there are as few as keep all threads busy.
 static Tasks plan_tasks(const Shares *shares, int threads) {
-  int64_t blocks = parts_of(shares->rows, shares->most_rows);
-  int64_t panels = parts_of(shares->columns, PANEL_COLUMNS);
+  int64_t parts = ceil_div(shares->rows, shares->most_rows);
+  int64_t panels = ceil_div(shares->columns, PANEL_COLUMNS);
   bool is_ragged = shares->columns % PANEL_COLUMNS && panels < 8 * (int64_t)threads;
-  while (!is_balanced(shares->batch * blocks * (is_ragged ? 1 : panels), threads) &&
-         shares->rows / (blocks + 1) >= LEAST_SPLIT_ROWS)
-    blocks++;
-  int64_t rows = parts_of(parts_of(shares->rows, blocks), TILE_ROWS) * TILE_ROWS;
-  return (Tasks){rows, parts_of(shares->rows, rows), panels};
+  while (!is_balanced(shares->batch * parts * (is_ragged ? 1 : panels), threads) &&
+         shares->rows / (parts + 1) >= LEAST_SPLIT_ROWS)
+    parts++;
+  int64_t rows = ceil_div(ceil_div(shares->rows, parts), TILE_ROWS) * TILE_ROWS;
+  return (Tasks){rows, ceil_div(shares->rows, rows), panels};
 }
 
 static bool run_share(const Shares *shares, int thread, int threads) {
   Tasks tasks = plan_tasks(shares, threads);
-  int64_t count = shares->batch * tasks.blocks * tasks.panels;
+  int64_t count = shares->batch * tasks.parts * tasks.panels;
   Scratch *scratch = memory_allocate_plainly(sizeof(Scratch) + shares->extra_bytes);
   if (!scratch)
     return false;
+  scratch->is_new = true;
   for (int64_t task = count * thread / threads, end = count * (thread + 1) / threads; task < end;) {
-    int64_t panel = task % tasks.panels, panels = least(tasks.panels - panel, end - task);
-    int64_t block = task / tasks.panels, row = block % tasks.blocks * tasks.block_rows;
-    Block own = {row, least(tasks.block_rows, shares->rows - row), panel * PANEL_COLUMNS,
-                 least((panel + panels) * PANEL_COLUMNS, shares->columns)};
-    shares->run(shares->context, block / tasks.blocks, own, scratch);
+    int64_t panel = task % tasks.panels, panels = min64(tasks.panels - panel, end - task);
+    int64_t part = task / tasks.panels, row = part % tasks.parts * tasks.part_rows;
+    Part own = {row, min64(tasks.part_rows, shares->rows - row), panel * PANEL_COLUMNS,
+                min64((panel + panels) * PANEL_COLUMNS, shares->columns)};
+    shares->run(shares->context, part / tasks.parts, own, scratch);
+    scratch->is_new = false;
     task += panels;
   }
   npuRelease(scratch);

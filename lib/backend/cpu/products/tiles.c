@@ -16,8 +16,9 @@ typedef struct {
 typedef struct {
   const Multiplication *work;
   Scratch *scratch;
-  Block block;
+  Part part;
   int64_t column, word, words; // The panel.
+  const Vector *panel;
   const int64_t *offsets;
   Fetch fetch;
 } Pass;
@@ -38,10 +39,21 @@ SPECIALIZED void pack_lines(const Lines *x, int64_t line, int64_t word, Vector *
     to[i * PANEL_VECTORS] = v[i];
 }
 
-SPECIALIZED void pack(const Pass *pass, int vectors, bool is_half) {
+static bool is_packed(const Lines *x) {
+  return !x->is_half && x->lines == PANEL_COLUMNS && x->line_step == WORD_BYTES &&
+         x->depth_step == (int64_t)PANEL_COLUMNS * WORD_BYTES &&
+         (uintptr_t)x->data % VECTOR_BYTES == 0;
+}
+
+SPECIALIZED void pack(Pass *pass, int vectors, bool is_half) {
   const Lines x = pass->work->right;
   Vector(*panel)[PANEL_VECTORS] = pass->scratch->panel;
   int64_t column = pass->column, first = pass->word, words = pass->words;
+  pass->panel = panel[0];
+  if (is_packed(&x)) {
+    pass->panel = (const Vector *)x.data + first * PANEL_VECTORS;
+    return;
+  }
   if (has_dense_lines(&x)) {
     for (int64_t v = 0; v < vectors; v++)
       for (int64_t k = 0; k < words; k += LANES)
@@ -62,21 +74,21 @@ static Fetch plan_fetch(const Pass *pass) {
   }
   if (column >= x->lines)
     return (Fetch){0};
-  int64_t words = least(PANEL_WORDS, words_of(x) - word), elements = per_word(x->is_half);
+  int64_t words = min64(PANEL_WORDS, words_of(x) - word), elements = per_word(x->is_half);
   Fetch fetch = {x->data + column * x->line_step + word * elements * x->depth_step};
   bool is_dense = has_dense_lines(x);
-  int64_t run = is_dense ? parts_of(words, LANES) : PANEL_VECTORS / elements;
+  int64_t run = is_dense ? ceil_div(words, LANES) : PANEL_VECTORS / elements;
   while (1 << fetch.shift < run)
     fetch.shift++;
   fetch.run_step = is_dense ? x->line_step : x->depth_step;
   fetch.count = (int)(is_dense ? PANEL_COLUMNS : words * elements) << fetch.shift;
-  int64_t turns = parts_of(pass->block.rows, TILE_ROWS) * parts_of(pass->words, LANES);
-  fetch.at_once = (int)least(parts_of(fetch.count, turns), 2 * (int64_t)LANES);
+  int64_t turns = ceil_div(pass->part.rows, TILE_ROWS) * ceil_div(pass->words, LANES);
+  fetch.at_once = (int)min64(ceil_div(fetch.count, turns), 2 * (int64_t)LANES);
   return fetch;
 }
 
 SPECIALIZED void fetch_some(Fetch *fetch) {
-  int i = fetch->next, end = (int)least(i + fetch->at_once, fetch->count);
+  int i = fetch->next, end = (int)min64(i + fetch->at_once, fetch->count);
   for (; i < end; i++) {
     int64_t run = i >> fetch->shift, line = i - (run << fetch->shift);
     _mm_prefetch(fetch->data + run * fetch->run_step + line * VECTOR_BYTES, _MM_HINT_T1);
@@ -100,7 +112,7 @@ SPECIALIZED void keep_sums(const Pass *pass, int64_t row, Vector sums[TILE_ROWS]
     return;
   }
   const Multiplication work = *pass->work;
-  int64_t first = pass->block.row + row, left = pass->block.rows - row, column = pass->column;
+  int64_t first = pass->part.row + row, left = pass->part.rows - row, column = pass->column;
   FOR_TILE (r, v) {
     int64_t count = v + 1 < vectors ? LANES : work.right.lines - column - v * LANES;
     if (r + 1 < rows || r < left)
@@ -116,13 +128,13 @@ SPECIALIZED void multiply_tile(Pass *pass, int64_t row, int rows, int vectors, b
   const char *left[TILE_ROWS];
   FOR_UNROLLED (r, rows)
     left[r] = starts[r];
-  const Vector *panel = pass->scratch->panel[0];
+  const Vector *panel = pass->panel;
   const int64_t *offset = pass->offsets, *end = offset + pass->words;
   while (offset < end) {
     fetch_some(&pass->fetch);
     FOR_UNROLLED (r, TILE_ROWS)
       _mm_prefetch(starts[TILE_ROWS + r] + *offset, _MM_HINT_T0);
-    const int64_t *pause = offset + least(LANES, end - offset);
+    const int64_t *pause = offset + min64(LANES, end - offset);
     do {
       FOR_TILE (r, v)
         sums[r][v] = multiply_add(broadcast_word(left[r] + *offset), panel[v], sums[r][v], is_half);
@@ -134,7 +146,7 @@ SPECIALIZED void multiply_tile(Pass *pass, int64_t row, int rows, int vectors, b
 
 SPECIALIZED void multiply_panel(Pass *pass, int vectors, bool is_half) {
   pack(pass, vectors, is_half);
-  int64_t row = 0, rows = pass->block.rows;
+  int64_t row = 0, rows = pass->part.rows;
   for (; rows - row > 4; row += TILE_ROWS)
     multiply_tile(pass, row, TILE_ROWS, vectors, is_half);
   if (rows - row > 2)
@@ -144,7 +156,7 @@ SPECIALIZED void multiply_panel(Pass *pass, int vectors, bool is_half) {
 }
 
 SPECIALIZED void multiply_by_width(Pass *pass, bool is_half) {
-  switch (parts_of(pass->work->right.lines - pass->column, LANES)) {
+  switch (ceil_div(pass->work->right.lines - pass->column, LANES)) {
   case 1:
     multiply_panel(pass, 1, is_half);
     break;
@@ -159,19 +171,19 @@ SPECIALIZED void multiply_by_width(Pass *pass, bool is_half) {
   }
 }
 
-AVX512 void multiply_block(const Multiplication *work, Block block, Scratch *scratch) {
-  INVARIANT(block.rows > 0 && block.rows <= MOST_BLOCK_ROWS, "a block fits the scratch");
+AVX512 void multiply_part(const Multiplication *work, Part part, Scratch *scratch) {
+  INVARIANT(part.rows > 0 && part.rows <= MOST_PART_ROWS, "a part fits the scratch");
   for (int i = 0; i < 2 * TILE_ROWS; i++) // A tile may reach past the last row.
-    scratch->rows[block.rows + i] = scratch->rows[block.rows - 1];
+    scratch->rows[part.rows + i] = scratch->rows[part.rows - 1];
   int64_t words = words_of(&work->right), dense[PANEL_WORDS];
-  int64_t step = parts_of(parts_of(words, parts_of(words, PANEL_WORDS)), LANES) * LANES;
-  Pass pass = {work, scratch, block};
-  for (pass.column = block.column; pass.column < block.end_column; pass.column += PANEL_COLUMNS)
+  int64_t step = ceil_div(ceil_div(words, ceil_div(words, PANEL_WORDS)), LANES) * LANES;
+  Pass pass = {work, scratch, part};
+  for (pass.column = part.column; pass.column < part.end_column; pass.column += PANEL_COLUMNS)
     for (pass.word = 0; pass.word < words; pass.word += step) {
-      pass.words = least(step, words - pass.word);
-      for (int64_t k = 0; !block.offsets && k < pass.words; k++)
+      pass.words = min64(step, words - pass.word);
+      for (int64_t k = 0; !part.offsets && k < pass.words; k++)
         dense[k] = (pass.word + k) * WORD_BYTES;
-      pass.offsets = block.offsets ? block.offsets + pass.word : dense;
+      pass.offsets = part.offsets ? part.offsets + pass.word : dense;
       pass.fetch = plan_fetch(&pass);
       if (work->right.is_half)
         multiply_by_width(&pass, true);

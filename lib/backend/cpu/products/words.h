@@ -26,11 +26,9 @@ typedef struct {
   bool is_half;
 } Lines;
 
-static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t parts_of(int64_t size, int64_t part) { return (size + part - 1) / part; }
 static inline int64_t element_bytes(bool is_half) { return is_half ? 2 : WORD_BYTES; }
 static inline int64_t per_word(bool is_half) { return is_half ? 2 : 1; }
-static inline int64_t words_of(const Lines *x) { return parts_of(x->depth, per_word(x->is_half)); }
+static inline int64_t words_of(const Lines *x) { return ceil_div(x->depth, per_word(x->is_half)); }
 static inline bool has_dense_lines(const Lines *x) {
   return x->depth_step == element_bytes(x->is_half);
 }
@@ -117,6 +115,7 @@ typedef struct {
 SPECIALIZED void finish(const Multiplication *work, int64_t row, int64_t column, int64_t count,
                         Vector sums, bool is_half) {
   __mmask16 mask = (__mmask16)first_lanes(count);
+  is_half = is_half && work->result.is_half; // Halves may be multiplied into f32.
   int64_t offset = column * element_bytes(is_half);
   if (work->addend.data)
     sums += load_numbers(work->addend.data + row * work->addend.line_step + offset, mask, is_half);
