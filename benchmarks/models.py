@@ -1,5 +1,7 @@
-"""Whole models, and the memory that a call takes."""
+"""Models with their public weights, and the memory that a call takes."""
 
+import ctypes
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,37 +18,25 @@ def _language_model(name: str, **options: Any) -> Subject:
     )
 
 
-def _image_model(name: str, pretrained: bool) -> Subject:
+def _image_model(name: str) -> Subject:
     import timm
 
-    return timm.create_model(name, pretrained=pretrained).eval(), (torch.randn(4, 3, 224, 224),)
+    return timm.create_model(name, pretrained=True).eval(), (torch.randn(4, 3, 224, 224),)
 
 
 MODELS: dict[str, Callable[[], Subject]] = {
     "bert": lambda: _language_model("google-bert/bert-base-uncased"),
     "distilgpt2": lambda: _language_model("distilbert/distilgpt2", use_cache=False),
-    "resnet18": lambda: _image_model("resnet18.a1_in1k", pretrained=True),
-    "mobilenet_v2": lambda: _image_model("mobilenetv2_100", pretrained=False),
+    "resnet18": lambda: _image_model("resnet18.a1_in1k"),
 }
 
 
-def training_step(wrap: Callable[..., Any]) -> Callable[[], None]:
-    """Forward, backward and Adam, on two transformer layers."""
-    torch.manual_seed(0)
-    layers = [
-        torch.nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True)
-        for _ in range(2)
-    ]
-    model, batch = torch.nn.Sequential(*layers), torch.randn(8, 64, 256)
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
-    loss_of, update = wrap(lambda x: (model(x) - x).square().mean()), wrap(optimizer.step)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        loss_of(batch).backward()
-        update()
-
-    return step
+def keep_freed_pages() -> None:
+    """Tunes glibc's malloc, here and in child processes, so that no peer pays for page faults."""
+    trim_threshold, mmap_max = -1, -4  # From malloc.h.
+    for parameter, value in ((trim_threshold, -1), (mmap_max, 0)):
+        ctypes.CDLL(None).mallopt(parameter, value)
+    os.environ |= {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0"}
 
 
 def peak_megabytes(call: Callable[[], Any]) -> float:

@@ -1,23 +1,30 @@
-"""Measures everything, and rewrites docs/benchmarks.md and its plot."""
+"""Measures, and rewrites docs/benchmarks.md and its plot: `page.py [SECTION ...]`.
+
+Sections that are not named stay as they are, and so does the one that needs a GPU.
+"""
 
 import os
 import platform
 import re
+import sys
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
+import cpu_models
 import first_call
 import interfaces
 import run_time
 import stock
 import torch
+from cpu_models import OURS, RUNTIME, Result
 from held_out import HELD_OUT
-from models import MODELS, peak_megabytes, training_step
+from models import keep_freed_pages
 from torch._inductor.cpu_vec_isa import pick_vec_isa
+from whole_models import CACHE_LENGTH, PROMPT_LENGTH
 from workloads import WORKLOADS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -105,12 +112,10 @@ def against_inductor() -> list[str]:
         for row in rows
     ]
     return [
-        "## Run time through torch.compile",
         prose(
             f"""The whole call is timed, with Dynamo's guards and the allocation of results.
             Kernels were tuned on the first {tuned} workloads, and on none of the others. The copy
-            moves as many bytes between buffers that are already mapped. A ratio at 16M can change
-            severalfold between runs, with whether malloc gives Inductor fresh pages."""
+            moves as many bytes between buffers that are already mapped."""
         ),
         table(["geometric mean against", *SIZES.values(), "all sizes"], summary),
         prose(f"Slower than Inductor: {lost}."),
@@ -139,7 +144,6 @@ def with_avx2() -> list[str]:
         for part in (timings[: len(WORKLOADS)], timings[len(WORKLOADS) :])
     )
     return [
-        "## Without AVX-512",
         prose(
             f"""The same CPU, with both compilers and ATen kept to x86-64-v3, at 256K. The geometric
             mean against Inductor is {tuned} on the workloads tuned on and {held_out} on those held
@@ -148,46 +152,116 @@ def with_avx2() -> list[str]:
     ]
 
 
-def model_row(name: str, make: Callable[[Callable[..., Any]], Callable[[], Any]]) -> list[str]:
-    torch._dynamo.reset()
-    calls = {
-        "npu_mlir": make(lambda fn: torch.compile(fn, backend="npu_mlir")),
-        "inductor": make(torch.compile),
-        "eager": make(lambda fn: fn),
-    }
-    seconds = run_time.in_turns(calls, rounds=41)
-    ratios = [f"{seconds[peer] / seconds['npu_mlir']:.2f}x" for peer in ("inductor", "eager")]
+def _milliseconds(result: Result) -> str:
+    return f"{result.seconds[OURS] * 1e3:,.1f} ms"
+
+
+def _against(result: Result, peer: str) -> str:
+    return f"{result.ratio(peer):.2f}x" if peer in result.seconds else ""
+
+
+def _summary(results: list[Result]) -> str:
+    def cell(kind: str | None, dtype: str, peer: str | None) -> str:
+        chosen = [
+            each
+            for each in results
+            if kind in (None, each.case.kind)
+            and each.case.dtype == dtype
+            and (peer or OURS) in each.seconds
+        ]
+        halves = ([r.ratio(peer) for r in chosen if r.is_held_out == out] for out in (False, True))
+        return " / ".join(times(half) for half in halves if half)
+
+    columns = (("f32", None), ("bf16", None), ("f32", RUNTIME))
+    return table(
+        [
+            "tuned on / held out",
+            "f32, against PyTorch",
+            "bf16, against PyTorch",
+            f"f32, against {RUNTIME}",
+        ],
+        (
+            [kind or "**all**", *(cell(kind, *column) for column in columns)]
+            for kind in (*cpu_models.MODELS, None)
+        ),
+    )
+
+
+def _model_row(result: Result) -> list[str]:
+    kind, model, dtype = result.case
     return [
-        name,
-        f"{seconds['npu_mlir'] * 1e3:.1f} ms",
-        *ratios,
-        *(f"{peak_megabytes(calls[who]):.1f} MB" for who in ("npu_mlir", "inductor")),
+        kind,
+        model + "†" * result.is_held_out,
+        dtype,
+        _milliseconds(result),
+        *(_against(result, peer) for peer in (*cpu_models.PYTORCH, RUNTIME)),
+        f"{result.megabytes[OURS]:,.1f} / {result.megabytes[result.fastest]:,.1f}",
     ]
 
 
-def inference_row(name: str) -> list[str]:
-    model, args = MODELS[name]()
-
-    def make(wrap: Callable[..., Any]) -> Callable[[], Any]:
-        function = torch.no_grad()(wrap(model))
-        return lambda: function(*args)
-
-    return model_row(name, make)
-
-
 def whole_models() -> list[str]:
-    rows = [*map(inference_row, MODELS), model_row("training step", training_step)]
+    results = [each for kind in cpu_models.MODELS for each in cpu_models.measure_apart(kind)]
+    lost = ", ".join(
+        f"{r.case.model} ({r.case.kind}, {r.case.dtype}, {r.ratio():.2f}x)"
+        for r in results
+        if r.ratio() < 1
+    )
     return [
-        "## Whole models",
         prose(
-            """Inference in f32 on 128 tokens or four images, and a step of two transformer
-            layers with Adam. The first three have their public weights. Matrix products,
-            convolutions and reductions are PyTorch's
-            own. Memory is the peak of the tensors that one call allocates."""
+            """The table has geometric means. "PyTorch" is whichever of eager, Inductor and Inductor
+            with frozen weights is fastest on each model. Half of the architectures were held out
+            from tuning."""
+        ),
+        _summary(results),
+        prose(f"Slower than PyTorch's fastest mode: {lost or 'none'}."),
+        prose(
+            """**Much of the gain in f32 is particular to AMD.** PyTorch multiplies f32 matrices
+            with MKL, which reaches less than half of this CPU's speed, and we use our own code.
+            On other CPUs the products stay PyTorch's, so expect far less there. Decoding is
+            bound by reading the weights, and in bf16 every side has fast products."""
+        ),
+        prose(
+            f"""The models have their real widths and random weights. Language models are cut to
+            {cpu_models.LAYERS} layers, and to {cpu_models.TRAINED_LAYERS} for training. Decoding
+            is one token with a static cache of {CACHE_LENGTH}; {RUNTIME} {version("onnxruntime")}
+            gets only the {PROMPT_LENGTH} keys that are in use.
+            Prefill and encoders read {cpu_models.TOKENS}
+            tokens, and image models {cpu_models.IMAGES} images. Training is the forward and the
+            backward pass, on two such sequences or as many images. Memory is the peak of the
+            tensors that one call allocates, for us and for the fastest PyTorch mode. It leaves out
+            scratch memory that does not come from PyTorch's allocator, and frozen copies of
+            weights. † marks the models held out."""
         ),
         table(
-            ["model", "our time", "against Inductor", "against eager", "our memory", "Inductor's"],
-            rows,
+            [
+                "work",
+                "model",
+                "type",
+                "our time",
+                *cpu_models.PYTORCH,
+                RUNTIME,
+                "MB, ours / theirs",
+            ],
+            map(_model_row, results),
+        ),
+    ]
+
+
+def generation() -> list[str]:
+    results = cpu_models.measure_apart("generate")
+    lengths = ", ".join(map(str, cpu_models.PROMPTS))
+    return [
+        prose(
+            f"""`generate` of Transformers is timed from end to end, with only `forward` compiled,
+            on {results[0].case.model} in f32 with {cpu_models.LAYERS} layers. It adds
+            {cpu_models.NEW_TOKENS} tokens to each of three prompts, of {lengths} tokens."""
+        ),
+        table(
+            ["work", "our time", *cpu_models.PYTORCH],
+            (
+                [r.case.kind, _milliseconds(r), *(_against(r, peer) for peer in cpu_models.PYTORCH)]
+                for r in results
+            ),
         ),
     ]
 
@@ -218,10 +292,11 @@ def first_calls() -> list[str]:
             )
         )
     return [
-        "## The first call",
         prose(
             """Each figure is from a new process with empty caches, after `import torch`. A
-            later graph is the geometric mean of twelve workloads. `aot_eager` traces but
+            later graph is the geometric mean of twelve workloads.
+            The models are whole, and have their public weights.
+            `aot_eager` traces but
             compiles nothing."""
         ),
         table(["first call of", "npu_mlir", "Inductor", "ratio", "note"], rows),
@@ -242,7 +317,6 @@ def against_stock() -> list[str]:
     ]
     every = [timing for row in rows for timing in row]
     return [
-        "## Kernels against stock MLIR",
         prose(
             f"""`npu-run --benchmark --peers` times our kernels, and the same program through
             upstream's elementwise fusion, its loops and LLVM at -O3 for this CPU, which
@@ -271,7 +345,6 @@ def each_interface() -> list[str]:
         for timings in zip(*columns, strict=True)
     ]
     return [
-        "## Each interface",
         prose(
             """A whole process is timed, with no kernel cache, on a chain of pointwise ops with a
             matmul after every eight. `npu-opt` and the plugin run the whole pipeline, against
@@ -284,39 +357,56 @@ def each_interface() -> list[str]:
     ]
 
 
-def main() -> None:
-    if not pick_vec_isa():
-        raise SystemExit("Inductor is not vectorised here, so it would be no fair peer")
+def introduction() -> str:
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [
         platform.machine()
     ]
     pages = re.findall(
         r"\[(\w+)\]", Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
     )[0]
-    parts = [
-        "# Benchmarks",
-        prose(
-            f"""`tools/dev.sh bench` writes this page. All of it ran on a CPU: {cpu[0]},
-            {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for PyTorch
-            {torch.__version__}, transparent huge pages set to `{pages}`. Inductor used
-            `{pick_vec_isa()}`. Peers are timed in turns in one process, and each figure is
-            a median; above 1x we are faster. The passes' own speed is in
-            [Passes](passes.md), and the GPU's in [Triton](triton.md)."""
-        ),
-    ]
-    for section in (
-        against_inductor,
-        with_avx2,
-        whole_models,
-        first_calls,
-        against_stock,
-        each_interface,
-    ):
-        measured = section()
-        print(*measured, sep="\n\n", flush=True)
-        parts += measured
-    (DOCS / "benchmarks.md").write_text("\n\n".join(parts) + "\n")
+    return "# Benchmarks\n\n" + prose(
+        f"""`tools/dev.sh bench` writes this page, but for its section on the H100. The rest ran on
+        a CPU: {cpu[0]}, {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for
+        PyTorch {torch.__version__}, transparent huge pages set to `{pages}`. Inductor used
+        `{pick_vec_isa()}`. For every side, malloc keeps the pages that are freed, as tcmalloc and
+        jemalloc do, so no figure counts page faults. Peers are timed in turns in one process, and
+        each figure is a median; above 1x we are faster. The passes' own speed is in
+        [Passes](passes.md)."""
+    )
+
+
+SECTIONS: dict[str, Callable[[], list[str]] | None] = {
+    "Whole models": whole_models,
+    "Generating text": generation,
+    "On an H100": None,
+    "The first call": first_calls,
+    "Pointwise graphs": against_inductor,
+    "Without AVX-512": with_avx2,
+    "Kernels against stock MLIR": against_stock,
+    "Each interface": each_interface,
+}
+
+
+def rewrite(title: str, text: str) -> None:
+    path = DOCS / "benchmarks.md"
+    parts = re.split(r"^(?=## )", path.read_text(), flags=re.MULTILINE)
+    known = {part.partition("\n")[0][3:]: part.strip() for part in parts[1:]} | {title: text}
+    kept = (known[each] for each in SECTIONS if each in known)
+    path.write_text("\n\n".join([introduction(), *kept]) + "\n")
+
+
+def main(titles: list[str]) -> None:
+    if unknown := set(titles) - set(SECTIONS):
+        raise SystemExit(f"there is no section {min(unknown)!r}; there are {[*SECTIONS]}")
+    if not pick_vec_isa():
+        raise SystemExit("Inductor is not vectorised here, so it would be no fair peer")
+    keep_freed_pages()
+    for title in titles or SECTIONS:
+        if section := SECTIONS[title]:
+            text = "\n\n".join([f"## {title}", *section()])
+            print(text, flush=True)
+            rewrite(title, text)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

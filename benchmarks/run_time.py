@@ -38,15 +38,19 @@ def _time(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def in_turns(calls: dict[str, Callable[[], Any]], rounds: int = ROUNDS) -> dict[str, float]:
-    """The median time of each call."""
+def in_turns(
+    calls: dict[str, Callable[[], Any]], rounds: int = ROUNDS, settles: bool = False
+) -> dict[str, float]:
+    """The median time of each call. With `settles`, a turn starts with a call that is not timed."""
     counts = {}
     for name, call in calls.items():
-        _time(call, 2)
-        counts[name] = max(int(SECONDS_PER_ROUND / _time(call, 2)), 1)
+        is_long = min(_time(call, 1), _time(call, 1)) > SECONDS_PER_ROUND
+        counts[name] = 1 if is_long else max(int(SECONDS_PER_ROUND / _time(call, 2)), 1)
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
+            if settles:
+                call()
             samples[name].append(_time(call, counts[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
 

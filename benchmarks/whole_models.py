@@ -57,6 +57,7 @@ class Subject(NamedTuple):
     arguments: tuple[Tensor, ...]
     # A decoder may take CACHE_LENGTH - PROMPT_LENGTH steps after each of these.
     rewind: Callable[[], None] = lambda: None
+    cache: Any = None
 
 
 def language_model(name: str, dtype: torch.dtype, layers: int | None = None) -> Any:
@@ -91,7 +92,7 @@ def decoding(name: str, dtype: torch.dtype, batch: int, layers: int | None = Non
         step(prompt)
 
     rewind()
-    return Subject(model, step, (_tokens(model, batch, 1),), rewind)
+    return Subject(model, step, (_tokens(model, batch, 1),), rewind, cache)
 
 
 def reading(
@@ -118,7 +119,7 @@ def training(
 ) -> Subject:
     """The caller runs the backward pass."""
     if name in IMAGE_MODELS:
-        model, _, (images,), _ = seeing(name, dtype, batch)
+        model, _, (images,), *_ = seeing(name, dtype, batch)
         arguments = images, torch.randint(1000, (batch,))
         return Subject(model.train(), lambda x, labels: cross_entropy(model(x), labels), arguments)
     model = language_model(name, dtype, layers).train()

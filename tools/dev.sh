@@ -159,6 +159,6 @@ python) set_up_python ;;
 test) test_all ;;
 lit) set_up_python && lit "${2:-test}" ;;
 lint) set_up_python && lint && summarize ;;
-bench) set_up_python && $VENV/pip install -q matplotlib transformers timm && $VENV/python benchmarks/page.py "${@:2}" ;;
+bench) set_up_python && $VENV/pip install -q matplotlib onnxruntime onnxscript && $VENV/python benchmarks/page.py "${@:2}" ;;
 *) echo "$USAGE" >&2 && exit 1 ;;
 esac
