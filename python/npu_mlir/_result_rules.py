@@ -125,6 +125,14 @@ def _suggested_order(image: Tensor) -> Sequence[int]:
     return range(image.ndim) if is_plain else channels_last(image.ndim)
 
 
+@_rule("avg_pool2d avg_pool2d_backward max_pool2d_with_indices max_pool2d_with_indices_backward")
+def _pool(arguments: Arguments, results: Any) -> Any:
+    image = arguments["self"]
+    if image.device.type != "cpu":
+        return results
+    return _each(results, lambda each: in_order(each, _suggested_order(image)))
+
+
 @_rule(
     """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training"""

@@ -35,7 +35,8 @@ def cores(device: torch.device) -> int:
 
 def cast_options(op: Any, args: Any, options: Any) -> Any:
     """The keywords with which tracing predicts an op as torch_npu runs it: f64 casts give f32."""
-    if op is not torch.ops.aten._to_copy.default or not options or args[0].device.type != "npu":
+    is_cast = op is torch.ops.aten._to_copy.default and isinstance(args[0], torch.Tensor)
+    if not is_cast or not options or args[0].device.type != "npu":
         return options
     only_casts = options.get("layout") is None and options.get("device") is None
     widens = options.get("dtype") == torch.float64 and args[0].dtype != torch.float64

@@ -13,7 +13,11 @@ COMPOSITES = {
     *("char", "short", "int", "long", "__radd__", "__rsub__", "__rmul__", "__rdiv__", "__rmod__"),
     *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack", "tril", "triu"),
 }
-POINTWISE = [name for name, each in TRANSLATORS.items() if each.__module__ == "npu_mlir._ops"]
+POINTWISE = [
+    name
+    for name, each in TRANSLATORS.items()
+    if each.__module__ in ("npu_mlir._ops", "npu_mlir._assembly")
+]
 CLAIMED = {*GRAPH_OPS, *POINTWISE, *RENAMED, *COMPOSITES}
 
 
@@ -37,3 +41,8 @@ def cases(op, dtype, **options):
             return op.op(first, *args, **kwargs)
 
         yield fn, [leaf for leaf in leaves if torch.is_tensor(leaf)], sample
+
+
+def report(problems):
+    some = (" ".join(each.split())[:420] for each in problems[:: max(len(problems) // 3, 1)])
+    return f"{len(problems)} samples differ, such as\n" + "\n".join(some)

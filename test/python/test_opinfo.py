@@ -4,49 +4,27 @@ import random
 
 import pytest
 import torch
-from harness import DTYPES, assert_same, run_without_dynamo
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from harness import DTYPES, assert_same, compiled, run_without_dynamo
+from opinfo_cases import CLAIMED, cases, ops_named, report
+from torch.utils._pytree import tree_leaves
 
-from npu_mlir._ops import GRAPH_OPS, RENAMED, TRANSLATORS
+aten = torch.ops.aten
 
-COMPOSITES = {
-    *("true_divide", "square", "positive", "relu6", "selu", "softsign", "tanhshrink", "prelu"),
-    *("logsigmoid", "glu", "float_power", "half", "bfloat16", "float", "double", "bool", "byte"),
-    *("char", "short", "int", "long", "__radd__", "__rsub__", "__rmul__", "__rdiv__", "__rmod__"),
-    *("__rpow__", "__rand__", "__ror__", "__rxor__", "stack", "tril", "triu"),
-}
-POINTWISE = [
-    name
-    for name, each in TRANSLATORS.items()
-    if each.__module__ in ("npu_mlir._ops", "npu_mlir._assembly")
-]
-CLAIMED = {*GRAPH_OPS, *POINTWISE, *RENAMED, *COMPOSITES}
-OPS = [
-    op
-    for op in op_db
-    if op.name.removeprefix("nn.functional.").replace(".", "_") in CLAIMED and op.dtypes & {*DTYPES}
-]
+OPS = ops_named(CLAIMED)
+TRAINED = [op for op in OPS if op.supports_autograd and torch.float32 in op.backward_dtypes]
+# Kernels take only some of their samples.
+ASSEMBLED = {"cat": aten.cat, "stack": aten.cat, "constant_pad_nd": aten.constant_pad_nd}
 
 
-def cases(op, dtype):
-    """Each sample as a function of its tensors."""
-    for sample in op.sample_inputs("cpu", dtype):
-        leaves, spec = tree_flatten((sample.input, sample.args, sample.kwargs))
-
-        def fn(*tensors, leaves=leaves, spec=spec):
-            given = iter(tensors)
-            filled = [next(given) if torch.is_tensor(leaf) else leaf for leaf in leaves]
-            first, args, kwargs = tree_unflatten(filled, spec)
-            return op.op(first, *args, **kwargs)
-
-        yield fn, [leaf for leaf in leaves if torch.is_tensor(leaf)], sample
+def _ran_in_a_kernel(op, tally):
+    left = [getattr(each, "overloadpacket", None) for each in tally.left]
+    return ASSEMBLED.get(op.name, op) not in left and tally.launches > 0
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.full_name)
 def test_samples_agree_with_eager(op, thorough):
     choose = random.Random(op.full_name)
-    problems, compiled_ops = [], 0
+    problems, ran_in_a_kernel = [], False
     for dtype in (each for each in DTYPES if each in op.dtypes):
         torch.manual_seed(0)
         samples = list(cases(op, dtype))
@@ -56,14 +34,45 @@ def test_samples_agree_with_eager(op, thorough):
                 want = [fn(tensors[0].float()).to(dtype)]
             try:
                 got, tally = run_without_dynamo(fn, *tensors)
-                compiled_ops += tally.ops
+                ran_in_a_kernel = ran_in_a_kernel or _ran_in_a_kernel(op, tally)
                 assert not tally.pointwise_left, f"{tally.pointwise_left} ran in PyTorch"
                 torch.testing.assert_close(got, want, equal_nan=True)
                 if all(tensor.is_contiguous() for tensor in tensors):
                     assert_same(got, want, exact=False)
             except Exception as error:
-                problems.append(f"{dtype} {sample.summary()}: {' '.join(str(error).split())}"[:420])
-    assert not problems, f"{len(problems)} samples differ, such as\n" + "\n".join(
-        problems[:: max(len(problems) // 3, 1)]
-    )
-    assert compiled_ops or op.name in ("positive", "cat", "stack", "constant_pad_nd")
+                problems.append(f"{dtype} {sample.summary()}: {error}")
+    assert not problems, report(problems)
+    assert ran_in_a_kernel or op.name == "positive"  # That one returns its operand.
+
+
+def _train(fn, tensors):
+    leaves = [each.detach().clone().requires_grad_(each.requires_grad) for each in tensors]
+    result = fn(*leaves)
+    if not result.requires_grad:
+        return [result]
+    weights = torch.linspace(-1, 2, result.numel()).view(result.shape).to(result.dtype)
+    wanted = [each for each in leaves if each.requires_grad]
+    return [result, *torch.autograd.grad(result, wanted, weights, materialize_grads=True)]
+
+
+@pytest.mark.parametrize("op", TRAINED, ids=lambda op: op.full_name)
+def test_gradients_agree_with_eager(op, thorough):
+    """Through Dynamo and AOTAutograd, with a product before the op for it to be fused with."""
+    torch.manual_seed(0)
+    samples = [each for each in cases(op, torch.float32, requires_grad=True) if each[1]]
+    largest = max(samples, key=lambda each: min(each[1][0].numel(), 20))
+    problems, compiled_ops = [], 0
+    for fn, tensors, sample in samples if thorough else [largest]:
+        whole = torch.compiler.allow_in_graph(fn)
+        scaled = lambda first, *rest, whole=whole: whole(first * 1, *rest)
+        try:
+            function, tally = compiled(scaled, fullgraph=True)
+            got, want = _train(function, tensors), _train(scaled, tensors)
+            assert_same(got, want, exact=False, same_strides=False)
+            left = {*tally.pointwise_left} - {aten.logit_backward.default}  # It has no graph op.
+            assert not left, f"{left} ran in PyTorch"
+            compiled_ops += tally.ops
+        except Exception as error:
+            problems.append(f"{sample.summary()}: {error}")
+    assert not problems, report(problems)
+    assert compiled_ops

@@ -10,7 +10,7 @@ import warnings
 import pytest
 import torch
 from harness import DTYPES, run_without_dynamo
-from test_opinfo import cases
+from opinfo_cases import cases
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils._pytree import tree_leaves

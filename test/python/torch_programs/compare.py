@@ -21,7 +21,7 @@ def _sharing(tensors):
 
 
 def _gradients(results, inputs):
-    results = [each for each in results if each.requires_grad]
+    results = [each for each in results if each.requires_grad and torch.is_grad_enabled()]
     weights = [(torch.arange(x.numel()) % 3 + 1).view(x.shape).to(x.dtype) for x in results]
     leaves = [each for each in inputs if each.requires_grad and each.is_leaf]
     if not results or not leaves:
@@ -59,6 +59,11 @@ def check(setting, lines):
             _compile(setting._replace(uses_dynamo=True), fn)(*ours)
             return f"eager refuses it: {refusal}"
         return None
+    try:
+        expected = _gradients(want, theirs)
+    except REFUSALS:  # A tensor that was saved for them has been written to.
+        with torch.no_grad():
+            return check(setting, lines)
     got = _compile(setting, fn)(*ours)
     own, eager = [*ours, *got], [*theirs, *want]
     assert_same(own, eager, same_strides=False)
@@ -70,10 +75,7 @@ def check(setting, lines):
             return f"requires_grad of tensor {i} differs"
     if _sharing(own) != _sharing(eager):
         return f"the tensors share {_sharing(own)}, and not {_sharing(eager)}"
-    with contextlib.suppress(*REFUSALS):
-        expected = None  # Eager may refuse, for a saved tensor that was written to.
-        expected = _gradients(want, theirs)
-    if expected is not None:
+    if expected:
         has_halves = any(each.dtype in HALVES for each in theirs) or "float16" in "".join(lines)
         _assert_close_gradients(_gradients(got, ours), expected, has_halves)
     return None
