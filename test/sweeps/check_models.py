@@ -57,7 +57,7 @@ def smollm2_fine_tuning(coverage: Coverage) -> float:
         [f"Kernel {i} has {i * 7} tiles of {i + 2} rows.", f"Tile {i} is small."] for i in range(20)
     ]
     batches = [
-        tokenizer(each, padding="max_length", max_length=16, return_tensors="pt")
+        tokenizer(each, padding="max_length", truncation=True, max_length=16, return_tensors="pt")
         for each in sentences
     ]
 
