@@ -36,8 +36,6 @@ if (root / "build" / "jax").exists():
     config.available_features.add("jax")
 # Five seconds of CPU time and 2 GB. ASan reserves terabytes of addresses, so it gets no such cap.
 capped = "prlimit --cpu=5 --core=0" + " --as=2000000000" * is_plain
-if is_emulated:
-    capped = "env"
 config.substitutions += [
     ("%opt", stock_opt if driver == "plugin" else "npu-opt"),
     ("%stock_opt", stock_opt),

@@ -64,10 +64,10 @@ check_faults() { "$arm/bin/python" tools/check_install.py; }
 check_selfcheck() { "$arm/bin/python" -m npu_mlir.selfcheck --device cpu; }
 check_values() { NPU_MLIR_BUILD=$arm "$arm/bin/python" -m pytest -q test/python/test_{values,host}.py; }
 
-# Each lit test that computes values.
+# Each lit test that computes values. The driver's own need limits that the emulator would break.
 check_lit() {
   local tests
-  mapfile -t tests < <(git grep -lE 'RUN:.*(npu-run|%check_all)' test)
+  mapfile -t tests < <(git grep -lE 'RUN:.*(npu-run|%check_all)' test ':!test/driver')
   python3 /usr/lib/llvm-22/bin/lit -sv -Dbuild="$arm" -Demulated=1 "${tests[@]}"
 }
 
