@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/ops.md from the compiler's own; with --check, fails if one is stale."""
+"""Rewrites the tables of docs/ops.md from the compiler's; with --check, fails if one is stale."""
 
 import re
 import sys
@@ -13,9 +13,9 @@ REDUCTIONS_HEAD = """
 ## Graph ops that reduce
 
 These come from `lib/ops/reduction_ops.def`, and work along [their `axes`](dialect.md#graph-ops).
-`COUNT` is the length of a row. Promotion `widen` turns bools and integers into `i64`. With `position`,
-the result is an `i64`, `b` is an element's position in its row, and `c` is past every position. The
-`b` of `var` and `std` is the correction, and that of `vector_norm` is the order.
+`COUNT` is the length of a row. Promotion `widen` turns bools and integers into `i64`. With
+`position`, the result is an `i64`, `b` is an element's position in its row, and `c` is past every
+position. The `b` of `var` and `std` is the correction, and that of `vector_norm` is the order.
 
 """
 ROW = re.compile(r'^REDUCTION_OP\((\w+), \w+, "(\w+)", (\w+), "(\w+)",((?:\s*"[^"]*")+)', re.M)

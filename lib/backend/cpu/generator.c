@@ -43,15 +43,11 @@ static bool *find_varying(const Generator *generator, Arena *arena) {
   return varies;
 }
 
-static bool takes_zeros(const Generator *generator) {
-  const Loop *loop = generator->vectors.loop;
+static bool takes_zeros(const Loop *loop) {
   FOR_EACH (node, loop->body.nodes)
     if (node->op == OP_GATHER || node->op == OP_REMF ||
         SCALAR_OPS[node->op].kind == KIND_DIVISION ||
         (SCALAR_OPS[node->op].kind == KIND_APPROXIMATE && node->op != OP_SCALE))
-      return false;
-  for (int s = loop->inputs.count; s < loop->inputs.count + loop->outputs.count; s++)
-    if ((generator->modes[s] & STREAM_STRIDE) == STREAM_ANY_STRIDE)
       return false;
   return true;
 }
@@ -162,7 +158,7 @@ static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function
   LLVMValueRef last = LLVMBuildSub(vectors->builder, columns, word(generator, vectors->lanes), ""),
                mask = generator->modes[0] & STREAM_MASKED ? last_mask(generator, columns) : NULL;
   generator->streams = LLVMGetParam(function, 0);
-  generator->takes_zeros = takes_zeros(generator);
+  generator->takes_zeros = takes_zeros(vectors->loop);
   generator->varies = find_varying(generator, arena);
   if (totals_are_columns(generator)) {
     Repeat along = begin_repeat(generator);

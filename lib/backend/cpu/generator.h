@@ -8,9 +8,8 @@
 
 // A kernel has a stream for each input, then each output, then each loop that the body counts.
 typedef struct {
-  char *data;          // An NpuTensor for a table; for a counter that is not staged, its value.
-  int64_t row_step;    // What to add to `data` for the next row.
-  int64_t column_step; // Read only for STREAM_ANY_STRIDE.
+  char *data;       // An NpuTensor for a table; for a counter that is not staged, its value.
+  int64_t row_step; // What to add to `data` for the next row.
 } Stream;
 
 // A stream's mode is its stride along a row, in elements, or one of the later values here. An
@@ -24,7 +23,6 @@ enum {
   STREAM_DENSE = 1,
   MAX_STRIDE = 8,
   STREAM_PREFETCHED = 14, // A dense input that no node reads: it is only brought into the cache.
-  STREAM_ANY_STRIDE = 15, // Each element is read or written by itself.
   STREAM_STRIDE = 15,     // The bits that hold it.
   STREAM_COUNTING = 16,   // A counter that goes up by one along the row.
   STREAM_FIXED = 32,      // A counter that keeps its value along the row. Plus 1 + n if that is n.
@@ -38,7 +36,7 @@ enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
 typedef void ScalarFallback(int op, int type, void *a, const void *b, int count);
 
 // `columns` is at least the kernel's lanes, and the last vector of a row may overlap the one
-// before. If streams are masked, it is cut short instead; their strides are then 0, 1 or any. With
+// before. If streams are masked, it is cut short instead; their strides are then at most 1. With
 // totals, vectors must not overlap. Returns the faults that it met.
 typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows,
                         ScalarFallback *fallback);

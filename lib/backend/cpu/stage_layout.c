@@ -9,7 +9,8 @@ enum {
   LINE = 64,
   // Elements for one call. No f32 partial sum takes more than 64 of them before it is widened.
   SEGMENT_ALONG = 64 * MAX_LANES,
-  SEGMENT_ACROSS = 16,
+  SEGMENT_ACROSS = 16, // Each is a stream of its own to the CPU's prefetcher,
+  SEGMENT_NARROW = 64, // unless there are few columns.
   LEAST_PART_ALONG = 4 * SEGMENT_ALONG,
   LEAST_PART_ACROSS = 256,
   MOST_PARTS = 64,
@@ -19,6 +20,11 @@ enum {
   COLUMN_BLOCK_BYTES = 512 << 10,
   LEAST_COLUMNS = 256,
   MOST_COLUMNS = 2048,
+  // Shorter rows would fill little of a vector, and so would fewer columns.
+  LEAST_RUN = 8,
+  TRANSPOSED_ROWS = 32,
+  LONGEST_TRANSPOSED_ROW = 1 << 13,
+  STAGED = -1, // In place of a stream's mode.
   LONGEST_KEPT_ROW = 1 << 18,
   LEAST_PREFETCHED_BYTES = 1 << 20,
 };
@@ -43,7 +49,7 @@ size_t layout_words(const CpuKernel *kernel) {
     size_t words = (size_t)plan->slots.count + (size_t)kernel->stream_count;
     FOR_EACH (phase, plan->phases)
       words += words_for(sizeof(Walk)) +
-               (size_t)(kernel->loop->rank + 2) * (size_t)(phase->kernel->stream_count + 1);
+               (size_t)(kernel->loop->rank + 3) * (size_t)(phase->kernel->stream_count + 1);
     most = words > most ? words : most;
   }
   return most;
@@ -109,11 +115,10 @@ static void add_parallel_axis(Layout *layout, int axis) {
   layout->steps[layout->rank++] = nest->steps[axis];
 }
 
-// Along rows, any parallel axis will do for blocks, and one of a few heads would make them small.
-static void prefer_long_axis(Layout *layout) {
+// Blocks cut from an axis of a few heads or colours would be small.
+static void prefer_long_axis(Layout *layout, int64_t enough) {
   for (int axis = 1; axis < layout->rank; axis++) {
-    if (layout->sizes[0] * layout->row_length >= SEGMENT_ALONG / 4 ||
-        layout->sizes[axis] <= layout->sizes[0])
+    if (layout->sizes[0] >= enough || layout->sizes[axis] <= layout->sizes[0])
       continue;
     int64_t size = layout->sizes[0], *steps = layout->steps[0];
     layout->sizes[0] = layout->sizes[axis];
@@ -143,8 +148,8 @@ static void arrange_axes(Planner *planner) {
     layout->sizes[layout->rank] = 1;
     layout->steps[layout->rank++] = take(planner, (size_t)nest->kernel->stream_count);
   }
-  if (!planner->is_across)
-    prefer_long_axis(layout);
+  planner->is_across |= layout->row_length < LEAST_RUN;
+  prefer_long_axis(layout, planner->is_across ? LEAST_RUN : SEGMENT_ALONG / 4 / layout->row_length);
 }
 
 static int64_t parts_of_row(const Planner *planner) {
@@ -175,9 +180,21 @@ static int64_t adjacent_rows(const Planner *planner) {
   return planner->is_across ? 1 : max64(SEGMENT_ALONG / 8 / max64(run, 1), 1);
 }
 
+// Whether an operand is dense from row to row but not along them, so that squares of it are turned.
+static bool has_transposed_operand(const Planner *planner) {
+  const Nest *nest = planner->nest;
+  for (int s = 0; !planner->is_across && s < nest->kernel->operand_count; s++)
+    if (planner->layout->steps[0][s] == nest->bytes[s] && moves_along_rows(nest, s))
+      return planner->layout->row_length <= LONGEST_TRANSPOSED_ROW;
+  return false;
+}
+
 static void choose_blocks(Planner *planner) {
   Layout *layout = planner->layout;
-  int64_t outer = 1, size = layout->sizes[0], unit = planner->is_across ? MAX_LANES : 1;
+  int64_t outer = 1, size = layout->sizes[0],
+          unit = planner->is_across                ? MAX_LANES
+                 : has_transposed_operand(planner) ? TRANSPOSED_ROWS
+                                                   : 1;
   for (int axis = 1; axis < layout->rank; axis++)
     outer *= layout->sizes[axis];
   int threads = layout->threads =
@@ -257,7 +274,10 @@ static void join_reduced_axes(Planner *planner, Walk *walk) {
 
 static void cut_rows(const Planner *planner, Walk *walk) {
   const Layout *layout = planner->layout;
-  walk->segment = walk->is_across ? SEGMENT_ACROSS : SEGMENT_ALONG;
+  const Loop *loop = planner->nest->kernel->loop;
+  // Along a tensor's last axis, the order must not depend on how many rows there are.
+  bool is_narrow = layout->sizes[0] <= MAX_LANES && !is_reduced(loop, loop->rank - 1);
+  walk->segment = !walk->is_across ? SEGMENT_ALONG : is_narrow ? SEGMENT_NARROW : SEGMENT_ACROSS;
   walk->segments = ceil_div(walk->sizes[0], walk->segment);
   for (int axis = 1; axis < walk->rank; axis++)
     walk->segments *= walk->sizes[axis];
@@ -296,9 +316,8 @@ static int stream_mode(const Planner *planner, const Walk *walk, int s, int64_t 
   if (s >= walk->phase->first_total)
     return walk->is_across ? STREAM_DENSE : STREAM_UNIFORM;
   if (s >= kernel->loop->inputs.count) // Its step is 0 only if there is one column.
-    return !step || step == bytes ? STREAM_DENSE : STREAM_ANY_STRIDE;
-  return step >= 0 && step <= (is_masked ? 1 : MAX_STRIDE) * bytes ? (int)(step / bytes)
-                                                                   : STREAM_ANY_STRIDE;
+    return !step || step == bytes ? STREAM_DENSE : STAGED;
+  return step >= 0 && step <= (is_masked ? 1 : MAX_STRIDE) * bytes ? (int)(step / bytes) : STAGED;
 }
 
 static bool is_aligned(const Planner *planner, const Walk *walk, int s) {
@@ -323,7 +342,7 @@ static int choose_unrolled(Walk *walk) {
   return -1;
 }
 
-static bool compile_walk(const Planner *planner, Walk *walk) {
+static bool compile_walk(Planner *planner, Walk *walk) {
   const Phase *phase = walk->phase;
   CpuKernel *kernel = phase->kernel;
   const int64_t *steps = walk->is_across ? walk->row_steps : walk->steps[0];
@@ -331,17 +350,24 @@ static bool compile_walk(const Planner *planner, Walk *walk) {
   int lanes = phase->is_per_row ? kernel->least_lanes : choose_lanes(kernel, columns);
   bool is_masked = phase->is_per_row || columns % lanes;
   uint8_t modes[MAX_STREAMS];
+  size_t staging = 0;
+  walk->staged = take(planner, (size_t)kernel->stream_count);
   for (int s = 0; s < kernel->stream_count; s++) {
     int mode = stream_mode(planner, walk, s, steps[s], is_masked);
-    if (mode == STREAM_ANY_STRIDE)
-      lanes = kernel->least_lanes;
+    if (mode == STAGED) {
+      int64_t elements = planner->layout->block * min64(walk->segment, walk->sizes[0]);
+      int64_t bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
+      staging += (size_t)(walk->staged[s] = ceil_div(max64(elements, 1) * bytes, LINE) * LINE);
+    }
     bool is_result =
         s >= kernel->loop->inputs.count && phase->sources[s] < planner->nest->kernel->operand_count;
     if (is_result && planner->bypasses && mode == STREAM_DENSE && !is_masked &&
         is_aligned(planner, walk, s))
       mode |= STREAM_BYPASS;
-    modes[s] = (uint8_t)(mode | (is_masked ? STREAM_MASKED : 0));
+    modes[s] = (uint8_t)((mode == STAGED ? STREAM_DENSE : mode) | (is_masked ? STREAM_MASKED : 0));
   }
+  if (staging > planner->layout->staging_bytes)
+    planner->layout->staging_bytes = staging;
   int counter = choose_unrolled(walk);
   for (int step = 0; step < (walk->unrolled ? walk->sizes[walk->unrolled] : 1); step++) {
     if (walk->unrolled)
@@ -356,6 +382,7 @@ bool lay_out_stages(Layout *layout, const Nest *nest, int64_t *words) {
   Planner planner = {layout, nest, words};
   const CpuKernel *kernel = nest->kernel;
   layout->nest = nest;
+  layout->staging_bytes = 0;
   arrange_axes(&planner);
   layout->plan = kernel->plans[!planner.is_across && layout->row_length <= LONGEST_KEPT_ROW];
   int64_t moved = 0;

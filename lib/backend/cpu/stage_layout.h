@@ -23,6 +23,8 @@ typedef struct {
   int64_t *row_steps;        // From one row of the block to the next.
   int64_t segment, segments; // Its length along axis 0; how many there are in all.
   int64_t parts;
+  // For each stream: 0, or the bytes of the buffer that its segments are copied to or from.
+  int64_t *staged;
 } Walk;
 
 typedef struct {
@@ -35,7 +37,7 @@ typedef struct {
   int threads;
   bool shares_rows; // The threads take parts of each block, and not whole blocks.
   Walk *walks;
-  size_t *slot_offsets, scratch_bytes;
+  size_t *slot_offsets, scratch_bytes, staging_bytes;
 } Layout;
 
 // The bytes from one part's totals to the next's.

@@ -1,15 +1,18 @@
 // Takes each block of rows through the phases of a kernel that reduces.
 #include "backend/cpu/stage_layout.h"
 
+#include "backend/cpu/block_copy.h"
+
 #include <omp.h>
 #include <stdlib.h>
 
-enum { LINE = 64, LOCAL_BYTES = 64 << 10 };
+enum { LINE = 64, LOCAL_BYTES = 96 << 10 };
 
 typedef struct {
   const Layout *layout;
   char *scratch;
   char **origins; // Of the block, in each of the kernel's streams and then in each slot.
+  char *staging;
   int64_t rows;
   int faults;
 } Worker;
@@ -27,26 +30,47 @@ static const Slot *slot_of(const Layout *layout, int source) {
   return &layout->plan->slots.items[source - layout->nest->kernel->stream_count];
 }
 
-static void run_segment(Worker *worker, const Walk *walk, int64_t part, const int64_t *at) {
+// Where a stream's segment lies, with the rows and columns that the phase's function sees.
+static Block home_of(const Worker *worker, const Walk *walk, int s, int64_t part,
+                     const int64_t *at) {
   const Phase *phase = walk->phase;
-  int count = phase->kernel->stream_count;
-  Stream streams[count];
-  for (int s = 0; s < count; s++) {
-    bool is_total = s >= phase->first_total && s < phase->kernel->operand_count;
-    int64_t offset = is_total ? part * (int64_t)part_bytes(worker->layout) : 0;
-    for (int axis = 0; axis < walk->rank; axis++)
-      offset += at[axis] * walk->steps[axis][s];
-    int64_t along = walk->steps[0][s], across = walk->row_steps[s];
-    if (s < phase->first_read &&
-        phase->sources[s] < worker->layout->nest->kernel->loop->inputs.count)
-      offset += worker->rows * across;
-    streams[s] = (Stream){offset_by(worker->origins[phase->sources[s]], offset),
-                          walk->is_across ? along : across, walk->is_across ? across : along};
-  }
+  bool is_total = s >= phase->first_total && s < phase->kernel->operand_count;
+  int64_t offset = is_total ? part * (int64_t)part_bytes(worker->layout) : 0;
+  for (int axis = 0; axis < walk->rank; axis++)
+    offset += at[axis] * walk->steps[axis][s];
+  int64_t along = walk->steps[0][s], across = walk->row_steps[s];
+  if (s < phase->first_read && phase->sources[s] < worker->layout->nest->kernel->loop->inputs.count)
+    offset += worker->rows * across; // The next block's.
+  char *data = offset_by(worker->origins[phase->sources[s]], offset);
+  return walk->is_across ? (Block){data, along, across} : (Block){data, across, along};
+}
+
+static void run_segment(Worker *worker, const Walk *walk, int64_t part, const int64_t *at) {
+  const CpuKernel *kernel = walk->phase->kernel;
   int64_t length = min64(walk->segment, walk->sizes[0] - at[0]);
+  int64_t rows = walk->is_across ? length : worker->rows,
+          columns = walk->is_across ? worker->rows : length;
+  Stream streams[kernel->stream_count];
+  char *buffer = worker->staging;
+  for (int s = 0; s < kernel->stream_count; buffer += walk->staged[s++]) {
+    Block home = home_of(worker, walk, s, part, at);
+    streams[s] = (Stream){home.data, home.row_step};
+    if (!walk->staged[s])
+      continue;
+    int bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
+    streams[s] = (Stream){buffer, columns * bytes};
+    if (s < kernel->loop->inputs.count)
+      block_copy((Block){buffer, columns * bytes, bytes}, home, rows, columns, bytes);
+  }
   CpuFunction *function = walk->functions[walk->unrolled ? at[walk->unrolled] : 0];
-  worker->faults |= function(streams, walk->is_across ? worker->rows : length,
-                             walk->is_across ? length : worker->rows, scalar_fallback);
+  worker->faults |= function(streams, columns, rows, scalar_fallback);
+  for (int s = kernel->loop->inputs.count; buffer != worker->staging && s < kernel->operand_count;
+       s++) {
+    int bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
+    if (walk->staged[s])
+      block_copy(home_of(worker, walk, s, part, at),
+                 (Block){streams[s].data, columns * bytes, bytes}, rows, columns, bytes);
+  }
 }
 
 static void run_part(Worker *worker, const Walk *walk, int64_t part) {
@@ -125,49 +149,39 @@ static void point_at_slots(Worker *worker) {
         worker->scratch + layout->slot_offsets[i];
 }
 
-static char *begin_scratch(const Layout *layout, char *local) {
-  char *scratch =
-      layout->scratch_bytes <= LOCAL_BYTES ? local : aligned_alloc(LINE, layout->scratch_bytes);
-  for (int i = 0; scratch && i < layout->plan->slots.count; i++)
+static void write_lengths(const Layout *layout, char *scratch) {
+  for (int i = 0; i < layout->plan->slots.count; i++)
     if (layout->plan->slots.items[i].kind == SLOT_LENGTH)
       fill(scratch + layout->slot_offsets[i], NPU_I64, (Bits)layout->row_length, layout->block);
-  return scratch;
 }
 
-static int run_blocks(const Layout *layout, int share, int shares) {
-  _Alignas(LINE) char local[LOCAL_BYTES];
-  char *origins[layout->nest->kernel->stream_count + layout->plan->slots.count];
-  Worker worker = {layout, begin_scratch(layout, local), origins};
-  if (!worker.scratch)
-    return SWEEP_FAILED;
-  point_at_slots(&worker);
+static void run_blocks(Worker *worker, int share, int shares) {
+  const Layout *layout = worker->layout;
+  write_lengths(layout, worker->scratch);
   int64_t end = layout->blocks * (share + 1) / shares;
   for (int64_t block = layout->blocks * share / shares; block < end; block++) {
-    go_to_block(&worker, block);
+    go_to_block(worker, block);
     for (const Walk *walk = layout->walks; walk < layout->walks + layout->plan->phases.count;
          walk++) {
       for (int64_t part = 0; part < walk->parts; part++)
-        run_part(&worker, walk, part);
-      combine_parts(&worker, walk);
+        run_part(worker, walk, part);
+      combine_parts(worker, walk);
     }
   }
-  if (worker.scratch != local)
-    free(worker.scratch);
-  return worker.faults;
 }
 
 // Every thread of the team calls this. The first also does all that is done once for each row.
-static int run_parts(const Layout *layout, char *scratch, int share, int shares) {
-  char *origins[layout->nest->kernel->stream_count + layout->plan->slots.count];
-  Worker worker = {layout, scratch, origins};
-  point_at_slots(&worker);
+static void run_parts(Worker *worker, int share, int shares) {
+  const Layout *layout = worker->layout;
+  if (!share)
+    write_lengths(layout, worker->scratch);
   for (int64_t block = 0; block < layout->blocks; block++) {
-    go_to_block(&worker, block);
+    go_to_block(worker, block);
     for (const Walk *walk = layout->walks; walk < layout->walks + layout->plan->phases.count;
          walk++) {
       if (walk->phase->is_per_row) {
         if (!share)
-          run_part(&worker, walk, 0);
+          run_part(worker, walk, 0);
         continue;
       }
       if (block || walk > layout->walks) {
@@ -175,12 +189,30 @@ static int run_parts(const Layout *layout, char *scratch, int share, int shares)
       }
       for (int64_t part = walk->parts * share / shares; part < walk->parts * (share + 1) / shares;
            part++)
-        run_part(&worker, walk, part);
+        run_part(worker, walk, part);
 #pragma omp barrier
       if (!share)
-        combine_parts(&worker, walk);
+        combine_parts(worker, walk);
     }
   }
+}
+
+// Each thread has memory to stage in, and then its slots. Shared slots come after them all.
+static size_t thread_bytes(const Layout *layout) {
+  return layout->staging_bytes + (layout->shares_rows ? 0 : layout->scratch_bytes);
+}
+
+static int run_share(const Layout *layout, char *memory, int share, int shares) {
+  char *origins[layout->nest->kernel->stream_count + layout->plan->slots.count];
+  char *own = memory + (size_t)share * thread_bytes(layout);
+  Worker worker = {.layout = layout,
+                   .scratch = layout->shares_rows
+                                  ? memory + (size_t)layout->threads * thread_bytes(layout)
+                                  : own + layout->staging_bytes,
+                   .origins = origins,
+                   .staging = own};
+  point_at_slots(&worker);
+  (layout->shares_rows ? run_parts : run_blocks)(&worker, share, shares);
   return worker.faults;
 }
 
@@ -189,21 +221,23 @@ int sweep_stages(const Nest *nest) {
   Layout layout;
   if (!lay_out_stages(&layout, nest, words))
     return SWEEP_FAILED;
-  if (layout.threads == 1)
-    return run_blocks(&layout, 0, 1);
+  size_t bytes = (size_t)layout.threads * thread_bytes(&layout) +
+                 (layout.shares_rows ? layout.scratch_bytes : 0);
   _Alignas(LINE) char local[LOCAL_BYTES];
-  char *shared = layout.shares_rows ? begin_scratch(&layout, local) : local;
-  if (!shared)
+  char *memory = bytes <= sizeof local ? local : aligned_alloc(LINE, bytes);
+  if (!memory)
     return SWEEP_FAILED;
   int faults = 0;
-#pragma omp parallel reduction(| : faults)
-  {
-    int share = omp_get_thread_num(), shares = omp_get_num_threads();
-    faults = layout.shares_rows ? run_parts(&layout, shared, share, shares)
-                                : run_blocks(&layout, share, shares);
-    atomic_thread_fence(memory_order_seq_cst); // Stores that bypass the cache are weakly ordered.
+  if (layout.threads == 1) {
+    faults = run_share(&layout, memory, 0, 1);
+  } else {
+#pragma omp parallel num_threads(layout.threads) reduction(| : faults)
+    {
+      faults = run_share(&layout, memory, omp_get_thread_num(), omp_get_num_threads());
+      atomic_thread_fence(memory_order_seq_cst); // Stores that bypass the cache are weakly ordered.
+    }
   }
-  if (shared != local)
-    free(shared);
+  if (memory != local)
+    free(memory);
   return faults;
 }

@@ -101,15 +101,6 @@ static LLVMValueRef lane_columns(Generator *generator, LLVMValueRef first) {
                       steps, "");
 }
 
-static LLVMValueRef lane_addresses(Generator *generator, int stream) {
-  VectorEmitter *vectors = &generator->vectors;
-  LLVMValueRef step = load_field(generator, generator->word, generator->streams,
-                                 sizeof(Stream) * (size_t)stream + offsetof(Stream, column_step));
-  return advance(generator, generator->rows[stream],
-                 LLVMBuildMul(vectors->builder, lane_columns(generator, word(generator, 0)),
-                              splat(vectors, step), ""));
-}
-
 static LLVMValueRef load_each(Generator *generator, LLVMTypeRef element, LLVMValueRef addresses,
                               LLVMValueRef mask) {
   LLVMTypeRef types[] = {vector_of(&generator->vectors, element), LLVMTypeOf(addresses)};
@@ -162,10 +153,6 @@ Lanes load_stream(Generator *generator, int stream, NpuType type) {
   if (stride == STREAM_UNIFORM)
     return from_memory(vectors, type,
                        splat(vectors, load(generator, element, generator->rows[stream])));
-  if (stride == STREAM_ANY_STRIDE)
-    return from_memory(vectors, type,
-                       load_each(generator, element, lane_addresses(generator, stream),
-                                 splat_integer(vectors, 1, 1)));
   if (generator->mask)
     return from_memory(
         vectors, type,
@@ -290,15 +277,6 @@ Lanes read_leaf(Generator *generator, const Node *leaf) {
                                 : gather(generator, leaf);
 }
 
-// Spare lanes have the first lane's value and address, so they need no mask.
-static void store_each(Generator *generator, int stream, LLVMValueRef vector) {
-  VectorEmitter *vectors = &generator->vectors;
-  LLVMValueRef arguments[] = {vector, lane_addresses(generator, stream),
-                              splat_integer(vectors, 1, 1)};
-  call_intrinsic(vectors, "llvm.masked.scatter",
-                 (LLVMTypeRef[]){LLVMTypeOf(vector), LLVMTypeOf(arguments[1])}, 2, arguments, 3);
-}
-
 void store_stream(Generator *generator, int stream, NpuType type, int offset, LLVMValueRef vector) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMValueRef address = element_address(generator, stream, type, offset);
@@ -324,12 +302,6 @@ void emit_stores(Generator *generator) {
     if (is_total(loop, outputs))
       break;
     count = generator->modes[stream] & STREAM_STRIDE;
-    if (count == STREAM_ANY_STRIDE) {
-      store_each(generator, stream,
-                 to_memory(vectors, outputs->type, vectors->values[outputs->node].vector));
-      count = 1;
-      continue;
-    }
     LLVMValueRef values[MAX_STRIDE];
     for (int i = 0; i < count; i++)
       values[i] = to_memory(vectors, outputs->type, vectors->values[outputs[i].node].vector);

@@ -12,7 +12,7 @@ typedef struct {
   LLVMValueRef streams, columns, column;
   LLVMValueRef mask;  // The lanes inside the row, if streams are masked.
   const bool *varies; // For each node: along a row.
-  bool takes_zeros;   // In spare lanes they raise no fault, take no slow path, and are not stored.
+  bool takes_zeros;   // In spare lanes they raise no fault, and take no slow path.
   bool prefetches;    // Some stream is only there for that.
   int counter_streams[NPU_MAX_RANK];
 } Generator;
