@@ -179,6 +179,8 @@ def test_convolutions_and_their_gradients(dtype):
         operands = (x, weight, bias, *settings)
         answer = _cpu_products._convolution(*operands)
         assert_as_exact(answer, forward(*operands), forward(*widened(operands)))
+        if dtype == torch.bfloat16 and dilation != [1, 1]:
+            continue  # PyTorch's own gradient of such a weight can be garbage.
         operands = (
             image(rng, *answer.shape, dtype=dtype),
             x,

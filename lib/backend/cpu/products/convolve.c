@@ -213,9 +213,9 @@ bool npuConvolveToImage(const NpuConvolution *given) {
   back.weight = &weight;
   for (int i = 0; i < 2; i++)
     back.padding[i] = (own->sizes[Y + i] - 1) * given->dilation[i] - given->padding[i];
-  // Reordering the filters for the direct method would cost more than it gains.
-  bool pays = is_depthwise(given) || is_pointwise(given) || winograd_pays(&back);
-  return given->stride[0] == 1 && given->stride[1] == 1 && pays && convolve(back);
+  bool can_pad =
+      method_for(&back) != convolve_directly || min64(back.padding[0], back.padding[1]) >= 0;
+  return given->stride[0] == 1 && given->stride[1] == 1 && can_pad && convolve(back);
 }
 
 // Both images are channels-last, and the first is padded. The product is the gradient's transpose.

@@ -34,6 +34,17 @@ static Block pixels_from(const NpuTensor *image, int64_t item, int64_t pixel) {
                  image_step(image, CHANNEL)};
 }
 
+static Block reversed(Block block, int64_t rows) {
+  return (Block){block.data + (rows - 1) * block.row_step, -block.row_step, block.column_step};
+}
+
+// A mirrored source is read forwards, since only that can be transposed in vectors.
+static void copy_run(Block to, Block from, int64_t pixels, const NpuTensor *source) {
+  bool is_mirrored = from.row_step < 0;
+  block_copy(is_mirrored ? reversed(to, pixels) : to, is_mirrored ? reversed(from, pixels) : from,
+             pixels, source->sizes[CHANNEL], TYPES[source->type].bytes);
+}
+
 // The sizes are those of `from`.
 static void copy_pixels(const NpuTensor *to, const NpuTensor *from) {
   enum { MOST_AT_ONCE = 256 };
@@ -42,8 +53,8 @@ static void copy_pixels(const NpuTensor *to, const NpuTensor *from) {
 #pragma omp parallel for collapse(2) if (threads_for(tensor_elements(from), 8) > 1)
   for (int64_t item = 0; item < from->sizes[ITEM]; item++)
     for (int64_t pixel = 0; pixel < pixels; pixel += run)
-      block_copy(pixels_from(to, item, pixel), pixels_from(from, item, pixel),
-                 min64(run, pixels - pixel), from->sizes[CHANNEL], TYPES[from->type].bytes);
+      copy_run(pixels_from(to, item, pixel), pixels_from(from, item, pixel),
+               min64(run, pixels - pixel), from);
 }
 
 static void clear_borders(const NpuTensor *image, const int64_t padding[2], bool clears_all) {
