@@ -19,7 +19,9 @@ def main() -> None:
     parser.add_argument("--size", choices=SHAPES, default="70b")
     parser.add_argument("--backward", action="store_true", help="leave gradients on")
     options = parser.parse_args()
-    names = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+    names = (
+        "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+    )
     config = transformers.LlamaConfig(**dict(zip(names.split(), SHAPES[options.size], strict=True)))
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

@@ -11,7 +11,7 @@ import torch
 from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
 from npu_mlir import _C, _devices, _host, _trace
 from npu_mlir._backend import compile_graph
@@ -73,11 +73,6 @@ def _name_modules(objects: Sequence[Any]) -> dict[int, str]:
                 id(each): name for name, each in root.named_modules() if id(each) not in names
             }
     return names
-
-
-def _without_history(tensor: torch.Tensor) -> torch.Tensor:
-    """A backward pass would free the caller's graph, and a write would become part of it."""
-    return tensor if tensor.is_leaf else tensor.detach().requires_grad_().clone()
 
 
 @contextlib.contextmanager
@@ -143,14 +138,14 @@ def _backend(pieces: list[_Piece], watcher: Watcher) -> Callable[..., Any]:
 
 def record(fn: Callable[..., Any], args: Any, kwargs: Any) -> Recording:
     pieces: list[_Piece] = []
+    args = [*args]  # So that its items can be replaced.
     with Undo() as undo:
         undo.keep_globals()
         undo.keep_reachable(fn, args, kwargs)
         names = _name_modules([*undo.objects.values()])
         fakes = (each.fake_mode for each in undo.tensors.values() if isinstance(each, FakeTensor))
         fake_mode: Any = next(fakes, contextlib.nullcontext())
-        if any(not each.is_leaf for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)):
-            args, kwargs = tree_map_only(torch.Tensor, _without_history, (args, kwargs))
+        undo.cut_histories()
         watcher = Watcher(undo)
         backend = _backend(pieces, watcher)
         compiled = torch.compile(lambda: fn(*args, **kwargs), backend=backend, dynamic=False)

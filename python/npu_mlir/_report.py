@@ -121,12 +121,18 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
-def size_text(count: float) -> str:
+def _size_text(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.2f} TB"
+
+
+def _bytes_text(estimate: Estimate) -> str:
+    if not estimate.unsized_launches:
+        return _size_text(estimate.bytes)
+    return f"over {_size_text(estimate.bytes)}" if estimate.bytes else "unknown"
 
 
 def _verdict(report: Report) -> str:
@@ -180,7 +186,7 @@ def _estimates(report: Report) -> list[str]:
     rows = [
         ("Estimates", "before fusion", "after fusion"),
         ("  launches", f"{before.launches:,}", f"{after.launches:,}"),
-        ("  bytes moved", size_text(before.bytes), size_text(after.bytes)),
+        ("  bytes moved", _bytes_text(before), _bytes_text(after)),
     ]
     lines = [f"{name:<13}{first:>16}{second:>15}" for name, first, second in rows]
     if after.unsized_launches:
@@ -193,7 +199,7 @@ def _estimates(report: Report) -> list[str]:
 def _kernel_lines(kernel: Kernel) -> list[str]:
     facts = [_count(kernel.launches, "run" if kernel.on_host else "launch")]
     if kernel.bytes is not None:
-        facts.append(f"about {size_text(kernel.bytes)} each")
+        facts.append(f"about {_size_text(kernel.bytes)} each")
     if kernel.blocks is not None:
         facts.append(f"tile {kernel.tile}, {_count(kernel.blocks, 'block')}")
     title = "Host loop" if kernel.on_host else f"Kernel {kernel.name}"
@@ -207,7 +213,7 @@ def table(reports: Sequence[Report]) -> str:
     for report in reports:
         after, first = report.after_fusion, str(report.findings[0]) if report.findings else ""
         fit = "yes" if report.ok else "no"
-        rows.append((report.target, fit, f"{after.launches:,}", size_text(after.bytes), first))
+        rows.append((report.target, fit, f"{after.launches:,}", _bytes_text(after), first))
     width = max(len(row[0]) for row in rows)
     lines = [f"{a:<{width}}  {b:<3}  {c:>9}  {d:>12}  {e}".rstrip() for a, b, c, d, e in rows]
     return "\n".join([*lines, "* Estimates, after fusion."])

@@ -6,7 +6,7 @@ import random
 import sys
 import sysconfig
 import types
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -96,6 +96,8 @@ class Undo(contextlib.ExitStack):
         super().__init__()
         self.objects: dict[int, Any] = {}  # By id, in the order in which they were reached.
         self.tensors: dict[int, torch.Tensor] = {}
+        self.copies: dict[int, torch.Tensor] = {}  # That stand in for some of those.
+        self.globals: list[tuple[dict[str, Any], str]] = []
         self.memories: set[int] = set()  # The storages that are saved, or that the run made.
         self.devices: set[torch.device] = set()
 
@@ -173,6 +175,7 @@ class Undo(contextlib.ExitStack):
             for name in set(_global_names(function.__code__)):
                 found.append(function.__globals__.get(name, MISSING))
                 self.callback(_put_entry, function.__globals__, name, found[-1])
+                self.globals.append((function.__globals__, name))
         return [*found, vars(function)]
 
     def keep_tensor(self, tensor: torch.Tensor) -> None:
@@ -200,6 +203,35 @@ class Undo(contextlib.ExitStack):
             self.keep_tensor(tensor)
             if storage.device.type != "meta":
                 self.callback(_put_memory, storage, storage.clone())
+
+    def cut_histories(self) -> None:
+        """Replaces each computed tensor that was reached with a copy that has no history.
+
+        A backward pass would free the caller's graph, and a write would become part of it.
+        """
+        entries = [(names, name) for names, name in self.globals if name in names]
+        for value in self.objects.values():
+            if type(value) in (dict, OrderedDict, defaultdict):
+                entries += [(value, key) for key in value]
+            elif type(value) is list:
+                entries += [(value, i) for i in range(len(value))]
+            elif isinstance(value, types.CellType):
+                _put_slot(
+                    value, "cell_contents", self._without_history(_slot(value, "cell_contents"))
+                )
+        for container, key in entries:
+            if (copy := self._without_history(container[key])) is not container[key]:
+                container[key] = copy
+
+    def _without_history(self, value: Any) -> Any:
+        if type(value) is tuple:
+            parts = [*map(self._without_history, value)]
+            return value if _are_same(parts, [*value]) else tuple(parts)
+        if id(value) not in self.tensors or is_leaf(value):
+            return value
+        if id(value) not in self.copies:
+            self.copies[id(value)] = value.detach().requires_grad_().clone()
+        return self.copies[id(value)]
 
     def keep_generator(self, generator: torch.Generator) -> None:
         self.callback(generator.set_state, generator.get_state())

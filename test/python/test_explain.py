@@ -202,10 +202,11 @@ def test_a_training_step_changes_nothing(prepare):
     pending.backward()
 
 
-def test_an_argument_keeps_its_history():
+def test_a_computed_tensor_keeps_its_history():
     leaf = ramp(3).requires_grad_()
     x = leaf.exp()
     explain(lambda x: x.mul_(2).sum().backward(), x)
+    explain(lambda: x.mul_(2).sum().backward())
     assert leaf.grad is None
     x.sum().backward()
     assert torch.equal(leaf.grad, leaf.exp())

@@ -42,7 +42,7 @@ def test_it_reads_mlir(run, tmp_path):
     assert run(path, "--target", "cpu", "--target", "cuda")[0] == 0
 
 
-def test_the_installed_command_reads_standard_input():
+def test_the_command_reads_standard_input():
     done = subprocess.run(
         [TOOLS / "npu-explain", "-"], input=PRODUCT, capture_output=True, text=True
     )
