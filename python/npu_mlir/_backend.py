@@ -181,9 +181,9 @@ def _compile_with_autograd(
     with corrected(mode), kept_whole(), strides_kept(), _sizes_from_data(mode):
         function = _keeping_versions(compiler(module, inputs), _routes.written_as_data(module))
     for half, uses in forwards:
-        if len(uses) != len(inputs):  # It has merged inputs that share a storage.
-            return module.forward
         written = [i for i, use in enumerate(uses) if use.mutates_data]
+        if written and len(uses) != len(inputs):  # It has merged some inputs, or split some.
+            written = [*range(len(inputs))]
         function = unless_inputs_alias(function, module, inputs, written)
         function = unless_strides_are_wrong(function, module, half)
     return function

@@ -19,8 +19,8 @@ def unless_inputs_alias(
     function: Runnable, module: GraphModule, inputs: Sequence[Any], written: Sequence[int]
 ) -> Runnable:
     """AOTAutograd's graph does not see a write to one input through another."""
-    is_strided = lambda each: isinstance(each, torch.Tensor) and each.layout == torch.strided
-    tensors = [i for i, each in enumerate(inputs) if is_strided(each)]
+    plain = (i for i, each in enumerate(inputs) if isinstance(each, torch.Tensor))
+    tensors = [i for i in plain if torch._C._has_storage(inputs[i])]
     watched = [position for position, i in enumerate(tensors) if i in written]
 
     def run(*args: Any) -> Any:

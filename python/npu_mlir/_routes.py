@@ -1,6 +1,7 @@
 """Which way a graph of Dynamo's can go: our own tracing, AOTAutograd, or only eager."""
 
 import collections
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -119,7 +120,8 @@ def _writes_in_place(node: Node) -> bool:
     if name == "setitem" or node.kwargs.get("inplace") is True:
         return True
     returns_first = node.args and _strided_example(node) is _strided_example(node.args[0])
-    return bool(returns_first) and (name.endswith("_") or name.startswith("i"))
+    is_augmented = name.startswith("i") and node.target is getattr(operator, name, None)
+    return bool(returns_first) and (name.endswith("_") or is_augmented)
 
 
 def _is_impure_custom_op(node: Node) -> bool:
@@ -149,22 +151,17 @@ def _example(node: Node) -> Any:
 
 def _narrows(node: Node, written: Any) -> bool:
     """Eager refuses to store floats in integers, or integers in bools. Tracing may not."""
-    name = _name(node)
-    in_place = (
-        name if name.endswith("_") else name.removeprefix("i").replace("truediv", "div") + "_"
-    )
-    packet = getattr(aten, in_place, None)
-    if (
-        written.is_floating_point()
-        or written.is_complex()
-        or not hasattr(torch.Tensor, in_place[:-1])
-    ):
+    if written.is_floating_point() or written.is_complex() or "inplace" in node.kwargs:
         return False
-    if not any(torch.Tag.pointwise in each.tags for each in _overloads(packet)):
+    name = _name(node)
+    name = name[:-1] if name.endswith("_") else name.removeprefix("i").replace("truediv", "div")
+    overloads = _overloads(getattr(aten, f"{name}_", None))
+    is_pointwise = any(torch.Tag.pointwise in each.tags for each in overloads)
+    if not is_pointwise or not hasattr(torch.Tensor, name):
         return False
     args, kwargs = map_arg((node.args, node.kwargs), _example)
     with written.fake_mode:
-        result = getattr(torch.Tensor, in_place[:-1])(*args, **kwargs)
+        result = getattr(torch.Tensor, name)(*args, **kwargs)
     return not torch.can_cast(result.dtype, written.dtype)
 
 

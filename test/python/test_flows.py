@@ -256,6 +256,18 @@ def test_a_result_that_its_tensor_cannot_hold_is_refused(wrap):
 
 
 @flow
+def test_integers_may_be_written_in_place(wrap):
+    def fn(x, w):
+        x += 3
+        x //= 2
+        F.relu(x, inplace=True).clamp_(max=3).masked_fill_(w > 0, 1.5).eq_(1.0)
+        return x.expand(2, 4).int() * w
+
+    x = whole(4, dtype=torch.int32)
+    return wrap(fn)(x, parameter(4)), x
+
+
+@flow
 def test_results_that_are_no_views_may_be_written_later(wrap):
     fn = lambda x, w: ((x + 1) @ w, torch.stack((x, x * w[0])), (x * w[1]).mT.reshape(-1))
     w, bias = parameter(3, 3), parameter(1)
