@@ -11,3 +11,6 @@ max_blocks: 2147483647
 alignment: 16
 # Our own bound. At 8 bytes each, it is half of the 4 KiB that any GPU takes.
 max_arguments: 256
+# Measured on an H100: beyond these, cuBLAS and PyTorch's attention are faster than our kernels.
+product_rows: 4
+attention_keys: 4096

@@ -25,6 +25,10 @@ typedef struct {
   int argumentCount;
   int cores;    // That the device has, or 0 for the target's figure.
   int halvings; // Of the tile, after the device's compiler has refused larger ones.
+  // With CUDA's dependent launch, a kernel starts before the last has ended, and then waits for it.
+  // Until then it may load these arguments, a bit for each, which no such kernel may write.
+  bool overlaps;
+  uint64_t steadyArguments;
 } NpuLaunch;
 
 // A module whose last definition, `run`, launches the kernel on arguments that are laid out like

@@ -112,6 +112,7 @@ typedef struct {
   char name[NPU_MAX_TARGET_NAME + 1];
   int elementTypeCount;
   const char *elementTypes[NPU_NO_TYPE]; // As MLIR spells them.
+  int64_t productRows, attentionKeys;
 } NpuTarget;
 
 // Reads a built-in target, a YAML file, or for NULL the default. Returns the whole profile, as the

@@ -3,7 +3,8 @@
 #include "target/target.h"
 
 static char *describe(Session *session, const Target *target, NpuTarget *facts) {
-  *facts = (NpuTarget){0};
+  *facts =
+      (NpuTarget){.productRows = target->product_rows, .attentionKeys = target->attention_keys};
   snprintf(facts->name, sizeof facts->name, "%s", target->name);
   for (NpuType type = NPU_BOOL; type < NPU_NO_TYPE; type++)
     if (type != NPU_INDEX && type_in(target->element_types, type))

@@ -41,6 +41,10 @@ typedef struct {
 typedef struct {
   const NpuTensor *shape; // A type, and sizes with `?`.
   const Runs *layout;     // NULL for its own order.
+  // With no layout, it follows that of this input of the first launch to write here, unless the
+  // dimensions that are `joined` later would then lie apart.
+  int pattern;
+  const Runs *joined;
   // An input that dies in the first launch to write here, and the slot that owns its memory.
   int donor, donor_owner;
   bool is_kept;          // It outlives the run, or a call does more than read it.

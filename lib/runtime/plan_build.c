@@ -79,7 +79,8 @@ static bool add_assert(Planner *planner, MlirOperation op) {
 
 static bool add_allocation(Planner *planner, MlirOperation op) {
   Instruction instruction = instruction_on(planner, DO_ALLOCATE, 0, operand_count(op));
-  instruction.allocation = (Allocation){shape_of_slot(planner, result(op, 0)), NULL, NO_SLOT};
+  instruction.allocation =
+      (Allocation){shape_of_slot(planner, result(op, 0)), .pattern = NO_SLOT, .donor = NO_SLOT};
   Buffer *buffer = NEW(&planner->scratch, Buffer, 1);
   buffer->allocation = planner->plan->instructions.count;
   buffer->slot = emit(planner, instruction, true);
@@ -112,7 +113,15 @@ static bool add_reshape(Planner *planner, MlirOperation op) {
   for (int dim = 0; !collapses && dim < shape->rank; dim++)
     shape->sizes[dim] = mlirDenseI64ArrayGetElement(attribute(op, "static_output_shape"), dim);
   instruction.reshape = (Reshape){shape, runs_of(planner, op)};
-  bool of_whole = binding_of(planner, operand(op, 0))->is_whole;
+  const Binding *source = binding_of(planner, operand(op, 0));
+  bool of_whole = source->is_whole;
+  if (collapses && source->buffer && source->buffer->allocation >= 0) {
+    Allocation *allocation =
+        &planner->plan->instructions.items[source->buffer->allocation].allocation;
+    if (allocation->joined || !of_whole)
+      allocation->pattern = NO_SLOT;
+    allocation->joined = instruction.reshape.runs;
+  }
   add_view(planner, instruction, collapses)->collapse = collapses && of_whole ? op : NO_OP;
   return true;
 }

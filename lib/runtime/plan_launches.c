@@ -47,6 +47,30 @@ static void offer_donations(Planner *planner, const Loop *loop) {
   }
 }
 
+// Whether each dimension of the input moves with the same one of the output, as in a pool.
+static bool is_pattern_for(const Access *input, const Access *output) {
+  bool is_alike = input->kind == ACCESS_ELEMENT && input->map.rows == output->map.rows;
+  for (int dim = 0; is_alike && dim < output->map.rows; dim++) {
+    int axis = row_counter(output->map, dim);
+    is_alike = axis < 0 || map_row(input->map, dim)[1 + axis];
+  }
+  return is_alike;
+}
+
+static void choose_patterns(Planner *planner, const Loop *loop) {
+  FOR_EACH (output, loop->outputs) {
+    const Binding *to = binding_of(planner, operand(planner->op, argument_number(output)));
+    if (!to->is_whole || to->buffer->version || output->map.rows < 2)
+      continue;
+    Allocation *allocation = &planner->plan->instructions.items[to->buffer->allocation].allocation;
+    FOR_EACH (input, loop->inputs) {
+      int slot = binding_of(planner, operand(planner->op, argument_number(input)))->slot;
+      if (allocation->pattern == NO_SLOT && slot < to->slot && is_pattern_for(input, output))
+        allocation->pattern = slot;
+    }
+  }
+}
+
 void accept_donations(Planner *planner) {
   Instruction *instructions = planner->plan->instructions.items;
   Map given = {0};
@@ -106,8 +130,10 @@ static bool add_loop(Planner *planner, MlirOperation op, const Loop *loop, bool 
     PUSH(planner->arena, launch->arguments, use(planner, operand(op, i)));
   for (int i = first_output; i < operand_count(op); i++)
     add_destination(planner, &instruction, operand(op, i), !launches && loop->on_host);
-  if (launches && planner->plan->first_call)
+  if (launches && planner->plan->first_call) {
+    choose_patterns(planner, loop);
     offer_donations(planner, loop);
+  }
   emit(planner, instruction, false);
   for (int i = first_output, next = 0; i < operand_count(op); i++)
     if (is_tensor(operand(op, i)))

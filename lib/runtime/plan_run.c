@@ -56,6 +56,14 @@ static bool take_over(Frame *frame, const Allocation *allocation, NpuTensor *ten
   return true;
 }
 
+static bool follow_pattern(const Frame *frame, const Allocation *allocation, NpuTensor *tensor,
+                           int *order) {
+  NpuTensor joined;
+  return order_by_strides(&frame->slots[allocation->pattern].tensor, order) &&
+         tensor_lay_out(tensor, order) > 0 &&
+         (!allocation->joined || join_runs(&joined, tensor, allocation->joined));
+}
+
 static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slot) {
   const Allocation *allocation = &instruction->allocation;
   const Runs *layout = allocation->layout;
@@ -64,6 +72,10 @@ static bool run_allocate(Frame *frame, const Instruction *instruction, Slot *slo
   tensor->type = allocation->shape->type;
   tensor->rank = allocation->shape->rank;
   fill_sizes(frame, instruction, 0, tensor->rank, allocation->shape->sizes, tensor->sizes);
+  int followed[NPU_MAX_RANK];
+  if (!layout && allocation->pattern != NO_SLOT &&
+      follow_pattern(frame, allocation, tensor, followed))
+    order = followed;
   if (layout && layout->rank != tensor->rank) {
     memset(tensor->strides, 0, sizeof tensor->strides);
     join_runs(whole = &joined, tensor, layout);

@@ -41,6 +41,12 @@ static void set_waiting(Scheduler *scheduler, const Instruction *instruction, bo
   }
 }
 
+static bool waits_for_pattern(const Scheduler *scheduler, const Instruction *instruction) {
+  const Allocation *allocation = &instruction->allocation;
+  return instruction->action == DO_ALLOCATE && !allocation->layout &&
+         allocation->pattern != NO_SLOT && scheduler->waits[allocation->pattern];
+}
+
 static void place_first(Scheduler *scheduler, int start, int end) {
   bool follows_a_store = false;
   for (int i = start; i < end; i++) {
@@ -51,8 +57,12 @@ static void place_first(Scheduler *scheduler, int start, int end) {
       is_first &= !scheduler->waits[*slot];
     set_waiting(scheduler, instruction, !is_first);
     scheduler->is_first[i] = is_first;
-    if (is_first)
-      PUSH(scheduler->planner->arena, scheduler->planner->plan->instructions, *instruction);
+    if (!is_first)
+      continue;
+    Instruction moved = *instruction;
+    if (waits_for_pattern(scheduler, instruction))
+      moved.allocation.pattern = NO_SLOT;
+    PUSH(scheduler->planner->arena, scheduler->planner->plan->instructions, moved);
   }
 }
 

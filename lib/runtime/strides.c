@@ -151,6 +151,18 @@ bool lies_in_order(const NpuTensor *tensor, const int *order) {
   return true;
 }
 
+bool order_by_strides(const NpuTensor *tensor, int *order) {
+  for (int dim = 0; dim < tensor->rank; dim++) {
+    if (tensor->sizes[dim] > 1 && tensor->strides[dim] <= 0)
+      return false;
+    int at = dim;
+    for (; at > 0 && tensor->strides[order[at - 1]] < tensor->strides[dim]; at--)
+      order[at] = order[at - 1];
+    order[at] = dim;
+  }
+  return true;
+}
+
 bool have_same_layout(const NpuTensor *a, const NpuTensor *b) {
   bool alike = has_shape(a, b);
   for (int dim = 0; alike && dim < a->rank; dim++)

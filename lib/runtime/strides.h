@@ -18,6 +18,8 @@ ViewOutcome take_view(NpuTensor *to, const NpuTensor *from, const ViewRule *rule
 bool has_shape(const NpuTensor *tensor, const NpuTensor *shape);
 // Whether the tensor is dense, with its dimensions in this order from outermost to innermost.
 bool lies_in_order(const NpuTensor *tensor, const int *order);
+// Sorts the dimensions from outermost to innermost. Fails if the tensor is broadcast.
+bool order_by_strides(const NpuTensor *tensor, int *order);
 // Whether both have the same type and sizes, and reach their elements in the same way.
 bool have_same_layout(const NpuTensor *a, const NpuTensor *b);
 

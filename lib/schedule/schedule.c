@@ -12,6 +12,7 @@ enum {
   GPU_ROW = 16384,      // The most elements of all inputs that stay in a block's registers.
   GPU_STEP = 4096,      // A tile of a longer row.
   GPU_COLUMNS = 64,     // Whole cache lines, where columns are summed.
+  SHORT_COLUMN = 4096, // Up to here, one block may sum it.
   LONG_ROW = 65536,     // Beyond this, blocks share a row.
   STEPS_IN_A_PIECE = 4, // About as few as pay for combining it.
   MOST_PARTIALS = 4096, // That one block combines.
@@ -205,6 +206,16 @@ static bool keeps_alignment(const Target *target, const Layout *layout, int64_t 
   return length != DYNAMIC && length * least_bytes % target->alignment == 0;
 }
 
+static int X(const char *name, int usual) { const char *v = getenv(name); return v ? atoi(v) : usual; }
+// Such as a matrix times a vector: rows of several inputs give a number each.
+static bool is_product(const Schedule *schedule) {
+  const Loop *loop = schedule->layout.loop;
+  FOR_EACH (output, loop->outputs)
+    if (!is_per_row(loop, output))
+      return false;
+  return inputs_along_rows(schedule) > 1;
+}
+
 // The order of a sum follows from how a tile lies over the threads. So nothing here may depend on
 // the number of rows, and a lone row is laid out as one of many.
 static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halvings) {
@@ -219,6 +230,10 @@ static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halv
   schedule->lanes[COLUMNS].tile = columns;
   schedule->lanes[ROWS].tile = rows;
   schedule->warps = warps_for(columns * rows, is_whole && columns > GPU_STEP ? 32 : 16);
+  if (is_whole && columns >= GPU_TILE && is_product(schedule)) {
+    schedule->lanes[ROWS].tile = rows = columns <= 2 * GPU_TILE ? X("X_ROWS", 2) : X("X_LROWS", 1);
+    schedule->warps = warps_for(columns, X("X_LANES", 32));
+  }
   schedule->ignores_alignment = !keeps_alignment(target, layout, length);
   Axes *parallel = &layout->sides[PARALLEL];
   for (int operand = 0;
@@ -228,13 +243,21 @@ static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halv
       parallel->steps[0][operand] = WARP_TILE;
 }
 
-static void tile_columns_for_gpu(Schedule *schedule, int halvings) {
+static void tile_columns_for_gpu(const Target *target, Schedule *schedule, int halvings) {
   int64_t tile = 2 * (int64_t)GPU_TILE >> halvings;
   int64_t rows = covering(lanes_extent(schedule, ROWS), tile / GPU_COLUMNS);
   int64_t columns = covering(lanes_extent(schedule, COLUMNS), tile / rows);
   schedule->lanes[COLUMNS].tile = columns;
   schedule->lanes[ROWS].tile = rows = covering(lanes_extent(schedule, ROWS), tile / columns);
   schedule->warps = warps_for(columns * rows, 8);
+  int64_t length = lanes_extent(schedule, ROWS), across = tile_count(schedule, PARALLEL);
+  if (length == DYNAMIC || length <= rows || length > SHORT_COLUMN || across == DYNAMIC ||
+      across > 2 * target->cores)
+    return;
+  // Blocks are few and short: narrow ones that load all at once beat a loop, or a second launch.
+  schedule->lanes[COLUMNS].tile = columns = min64(columns, X("X_COLUMNS", 16));
+  schedule->lanes[ROWS].tile = rows = covering(length, (X("X_TILE", 16384) >> halvings) / columns);
+  schedule->warps = warps_for(columns * rows, X("X_CLANES", 32));
 }
 
 static void tile_stages_for_npu(const Target *target, Schedule *schedule, int64_t tile) {
@@ -270,7 +293,7 @@ static void schedule_for_gpu(const Target *target, Schedule *schedule, Bounds bo
   if (schedule->lanes[COLUMNS].side == REDUCED)
     tile_rows_for_gpu(target, schedule, bounds.halvings);
   else
-    tile_columns_for_gpu(schedule, bounds.halvings);
+    tile_columns_for_gpu(target, schedule, bounds.halvings);
   split(schedule, bounds, BLOCKS_TO_A_CORE * target->cores, MOST_PARTIALS);
 }
 

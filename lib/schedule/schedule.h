@@ -35,6 +35,8 @@ typedef struct {
   int halvings;         // Of the tile, after the device's compiler has refused larger ones.
   bool is_flat;         // A pointwise tile may have no rows.
   bool is_one_launch;   // No block may wait for another's result.
+  bool overlaps; // As NpuLaunch has these two.
+  uint64_t steady_arguments;
 } Bounds;
 
 // A GPU schedules any number of blocks. Other chips get a block a core, which loops over tiles.

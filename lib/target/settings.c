@@ -29,6 +29,8 @@ static const Field FIELDS[] = {
     FIELD(alignment, NUMBER, false, 1, 4096),
     FIELD(max_arguments, NUMBER, false, 4, 1 << 20),
     FIELD(max_blocks, NUMBER, false, 1, INT64_MAX),
+    FIELD(product_rows, NUMBER, true, 0, 64),
+    FIELD(attention_keys, NUMBER, true, 0, 1 << 16),
     FIELD(lacks, OP_MAPPING, true, 0, 0),
     FIELD(workspace, COSTS, true, 0, 0),
 };

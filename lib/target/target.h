@@ -21,6 +21,7 @@ typedef struct {
   const char *chip; // The vendor compiler's name for it, or "".
   TypeSet element_types, scalar_types;
   int64_t cores, local_memory, alignment, max_arguments, max_blocks;
+  int64_t product_rows, attention_keys; // Up to these, kernels do what the vendor's library would.
   TypeSet lacks[NO_OPCODE];
   Workspace workspace;
   MlirAttribute attribute;

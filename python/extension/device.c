@@ -2,7 +2,7 @@
 // not on the CPU.
 //
 // `launch(kernel, views)` runs a kernel from Python. On CUDA it may answer with a Recipe.
-// Later launches with the same sizes, strides and alignment then go straight to the driver.
+// Later launches with the same classes, sizes, strides and alignment then go straight to the driver.
 #include "extension.h"
 
 #include "device_cuda.h"
@@ -52,7 +52,7 @@ static PyObject *key_of(int kernel, const NpuTensor *const *arguments, int count
   *next++ = kernel;
   for (int i = 0; i < count; i++) {
     const NpuTensor *tensor = arguments[i];
-    *next++ = tensor->owner && (uintptr_t)tensor->data % ALIGNMENT == 0;
+    *next++ = tensor->owner ? (intptr_t)Py_TYPE((PyObject *)tensor->owner) + ((uintptr_t)tensor->data % ALIGNMENT == 0) : 0;
     for (int dim = 0; dim < tensor->rank; dim++) {
       *next++ = tensor->sizes[dim];
       *next++ = tensor->strides[dim];
@@ -131,6 +131,12 @@ bool device_launch(PyObject *self, int kernel, const NpuTensor *const *arguments
   Py_XDECREF(recipe);
   Py_DECREF(key);
   return ok;
+}
+
+PyObject *overlap_launches(PyObject *self, PyObject *overlaps) {
+  (void)self;
+  cuda_overlaps = overlaps == Py_True;
+  Py_RETURN_NONE;
 }
 
 static PyObject *device_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {

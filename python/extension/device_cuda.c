@@ -1,10 +1,24 @@
 #include "device_cuda.h"
 
 #include <dlfcn.h>
-#include <stdbool.h>
 #include <stddef.h>
 
-// As cuda.h declares them. Each returns 0 on success.
+_Thread_local bool cuda_overlaps;
+
+// As cuda.h declares them. Each function returns 0 on success.
+enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+
+typedef struct {
+  int id, padding, value[16];
+} LaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  void *stream;
+  const LaunchAttribute *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
 static struct {
   int (*device)(int *device, int ordinal);
   int (*retain_context)(void **context, int device);
@@ -12,9 +26,7 @@ static struct {
   int (*push_context)(void *context);
   int (*pop_context)(void **context);
   int (*error_text)(int error, const char **text);
-  int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
-                void **parameters, void **extra);
+  int (*launch)(const LaunchConfig *config, void *function, void **parameters, void **extra);
 } driver;
 
 static bool load_driver(void) {
@@ -25,7 +37,7 @@ static bool load_driver(void) {
          (driver.push_context = dlsym(library, "cuCtxPushCurrent_v2")) &&
          (driver.pop_context = dlsym(library, "cuCtxPopCurrent_v2")) &&
          (driver.error_text = dlsym(library, "cuGetErrorString")) &&
-         (driver.launch = dlsym(library, "cuLaunchKernel"));
+         (driver.launch = dlsym(library, "cuLaunchKernelEx"));
 }
 
 void *cuda_context(int index) {
@@ -43,9 +55,10 @@ const char *cuda_launch(void *context, const CudaKernel *kernel, void *stream, v
   bool switches = driver.current_context(&current) || current != context;
   int error = switches ? driver.push_context(context) : 0;
   if (!error) {
-    error = driver.launch((void *)kernel->function, (unsigned)kernel->blocks, 1, 1,
-                          (unsigned)kernel->threads, 1, 1, (unsigned)kernel->shared_bytes, stream,
-                          parameters, NULL);
+    static const LaunchAttribute overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
+    LaunchConfig config = {{(unsigned)kernel->blocks, 1, 1}, {(unsigned)kernel->threads, 1, 1},
+                           (unsigned)kernel->shared_bytes, stream, &overlap, cuda_overlaps};
+    error = driver.launch(&config, (void *)kernel->function, parameters, NULL);
     if (switches)
       driver.pop_context(&current);
   }

@@ -37,14 +37,16 @@ void record_dealloc(PyObject *self);
 extern PyType_Spec PROGRAM_SPEC, CALL_SPEC, DEVICE_SPEC, HOST_SPEC;
 extern PyTypeObject *ProgramType, *DeviceType, *HostType;
 
-extern PyType_Spec KERNELS_SPEC;
 extern PyMethodDef PRODUCT_FUNCTIONS[];
+extern PyType_Spec KERNELS_SPEC, RECORDINGS_SPEC;
 
 // A tuple of the owner or None, the address, the type, the sizes and the strides.
 PyObject *view_of(const NpuTensor *tensor);
 // NpuDevice's hooks, for a Device. They need the GIL, and raise an exception when they fail.
 bool device_launch(PyObject *device, int kernel, const NpuTensor *const *arguments, int count);
 bool device_copy(PyObject *device, const NpuTensor *to, const NpuTensor *from);
+
+PyObject *overlap_launches(PyObject *self, PyObject *overlaps);
 
 // Describes a PyTorch tensor, or an object with the buffer protocol. `owner` is the object,
 // borrowed.

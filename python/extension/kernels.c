@@ -27,10 +27,14 @@ static bool read_layout(PyObject *layout, NpuTensor *tensor) {
 
 static PyObject *in_triton(PyObject *self, PyObject *arguments) {
   NpuLaunch launch;
+  int overlaps = 0;
+  unsigned long long steady = 0;
   PyObject *layouts, *answer = NULL;
-  if (!PyArg_ParseTuple(arguments, "iO!ii", &launch.kernel, &PyTuple_Type, &layouts, &launch.cores,
-                        &launch.halvings))
+  if (!PyArg_ParseTuple(arguments, "iO!ii|pK", &launch.kernel, &PyTuple_Type, &layouts, &launch.cores,
+                        &launch.halvings, &overlaps, &steady))
     return NULL;
+  launch.overlaps = overlaps;
+  launch.steadyArguments = steady;
   int count = launch.argumentCount = (int)PyTuple_Size(layouts);
   NpuTensor *tensors = calloc((size_t)count + 1, sizeof *tensors);
   const NpuTensor **pointers = (const NpuTensor **)calloc((size_t)count + 1, sizeof *pointers);

@@ -59,7 +59,8 @@ static PyObject *read_target(PyObject *self, PyObject *arguments) {
     if (!name || PyList_SetItem(types, i, name) != 0)
       Py_CLEAR(types);
   }
-  return Py_BuildValue("sNN", target.name, types, take_text(profile));
+  return Py_BuildValue("sNNLL", target.name, types, take_text(profile),
+                       (long long)target.productRows, (long long)target.attentionKeys);
 }
 
 static PyObject *target_names(PyObject *self, PyObject *unused) {
@@ -118,7 +119,7 @@ static PyMethodDef FUNCTIONS[] = {{"join_text", join_text, METH_O, NULL},
                                   {"read_target", read_target, METH_VARARGS, NULL},
                                   {"graph_ops", graph_ops, METH_NOARGS, NULL},
                                   {"target_names", target_names, METH_NOARGS, NULL},
-                                  {"statistics", statistics, METH_NOARGS, NULL},
+                                  {"overlap_launches", overlap_launches, METH_O, NULL}, {"statistics", statistics, METH_NOARGS, NULL},
                                   {NULL}};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
 
@@ -152,6 +153,10 @@ PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier): Python
     Py_CLEAR(module);
   if (module && PyModule_AddFunctions(module, PRODUCT_FUNCTIONS))
     Py_CLEAR(module);
+  PyObject *recordings_type = PyType_FromSpec(&RECORDINGS_SPEC);
+  if (module && PyModule_AddObjectRef(module, "Recordings", recordings_type))
+    Py_CLEAR(module);
+  Py_XDECREF(recordings_type);
   Py_XDECREF(kernels_type);
   Py_XDECREF(call_type);
   return module;

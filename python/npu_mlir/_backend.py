@@ -167,7 +167,8 @@ def _compile_with_autograd(
         forwards.append((half, facts.input_info))
         # AOTAutograd makes the real views anew. After the user's outputs come the saved tensors.
         own = range(facts.num_forward)
-        function = _without_false_views(_compile(half, settings).run, half, own)
+        compiled = _compile(half, settings._replace(public_results=len(own)))
+        function = _without_false_views(compiled.run, half, own)
         return _boxed(lambda inputs: function(*inputs))
 
     compiler = aot_autograd(

@@ -9,7 +9,7 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
-from npu_mlir import _C, _dump, _host, _launches, _triton
+from npu_mlir import _C, _dump, _host, _launches, _replay, _triton
 from npu_mlir._function import TYPE_NAMES
 from npu_mlir._mlir import module as module_text
 from npu_mlir._translate import CPU, Translator
@@ -43,6 +43,8 @@ class Target(NamedTuple):
     name: str
     element_types: list[str]
     attribute: str
+    product_rows: int
+    attention_keys: int
 
 
 _targets: dict[str | None, Target] = {}
@@ -67,6 +69,8 @@ class Settings(NamedTuple):
     needs_memory: bool = True  # Whether the graph's inputs must be real.
     check: bool | None = None  # None checks a first call, on a device with an unproven target.
     dump: str | None = None
+    replay: bool | None = None  # None leaves it to the device and the graph.
+    public_results: int | None = None  # If only a backward pass sees the others.
 
 
 class Compiled(NamedTuple):
@@ -94,6 +98,7 @@ def compile_module(
         request, allocate = request or _triton.target_of(device), _triton.allocator(device)
     target = last_read(request)
     translator = Translator(module, device, target.element_types)
+    translator.product_rows, translator.attention_keys = target.product_rows, target.attention_keys
     translator.moves_convolutions = settings.moves_convolutions and device == CPU
     source = module_text(translator.function(), target.attribute)
     if settings.observe:
@@ -113,6 +118,8 @@ def compile_module(
 
     launches = _launches.Launches(module, source)
     call: Any = launches.shown_to_profiler(call_for(translator))
+    if _replay.is_wanted(translator, settings.replay):
+        call = _replay.Replayer(translator, call, settings.public_results, bool(settings.replay))
     is_unproven = _runs_triton(device) and target.name not in PYTORCH_TARGETS
     if settings.check or (settings.check is None and is_unproven):
         from npu_mlir._check import Checker

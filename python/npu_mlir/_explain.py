@@ -273,6 +273,8 @@ class _Assessor:
         self, module: GraphModule, sites: dict[Node, list[Site]]
     ) -> tuple[Translator, str, Any] | None:
         translator = _Describer(module, self.device, self.target.element_types)
+        translator.product_rows = self.target.product_rows
+        translator.attention_keys = self.target.attention_keys
         source = module_text(located_by_node(translator.function()), self.target.attribute)
         for node, _ in translator.left:
             for name in self._types_without_a_form(node):

@@ -11,6 +11,9 @@ from npu_mlir._ops import Call, translates
 from npu_mlir._terms import Term, example_of, finish, term
 
 
+LARGEST_REWRITTEN = 1 << 20
+
+
 class Lookup(NamedTuple):
     """A tensor of indices, whose dimensions are these of the result."""
 
@@ -177,3 +180,22 @@ def _scatter_one(call: Call) -> list[Value | None]:
     return finish(
         call, whole.apply("masked_fill", is_hit, call.reader.read(call.arguments["value"]))
     )
+
+
+@translates("index_copy")
+def _copy_to_one_position(call: Call) -> list[Value | None]:
+    """A step of decoding stores one key. In a small cache a choice is as fast, and fuses."""
+    whole, source = _table(call, "self"), _table(call, "source")
+    dim = call.arguments["dim"] % whole.rank
+    is_small = None not in whole.dims and call.result.numel() <= LARGEST_REWRITTEN
+    if not is_small or (whole.dims[dim] or 0) > call.reader.attention_keys:
+        raise Unsupported("it is not pointwise")
+    indices = _indices(call, call.arguments["index"])
+    fits = source.dims == (*whole.dims[:dim], 1, *whole.dims[dim + 1 :]) and indices.dims == (1,)
+    if not fits or source.value.element != whole.value.element or indices.value.element != "i64":
+        raise Unsupported("it is not pointwise")
+    positions = whole.positions(dim)
+    table = call.reader.tables.setdefault(positions.dims, whole.positions(dim).value)
+    checked = look_up(Term(whole.body, table), indices)
+    is_hit = positions.padded(whole.rank - dim - 1).apply("eq", checked)
+    return finish(call, source.where(is_hit, whole))

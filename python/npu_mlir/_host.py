@@ -33,8 +33,13 @@ def run_in_pytorch(module: GraphModule, inputs: Sequence[Any], known: Any = None
     return interpreter.run(*inputs, initial_env=known, enable_io_processing=False)
 
 
-def _tracked_view(owner: torch.Tensor, sizes: Any, strides: Any, offset: int) -> torch.Tensor:
+def tracked_view(owner: torch.Tensor, sizes: Any, strides: Any, offset: int) -> torch.Tensor:
     return owner.as_strided(sizes, strides, owner.storage_offset() + offset)
+
+
+def alias_on(device: torch.device) -> Callable[..., torch.Tensor]:
+    # torch_npu's tensors carry a description that only its own ops copy.
+    return guards._reinterpret_tensor if device.type in ("cpu", "cuda") else tracked_view
 
 
 def _is_sole(tensor: torch.Tensor) -> bool:
@@ -167,16 +172,12 @@ class _Surprises:
 
 def host_of(translator: Translator, can_start_over: bool) -> _C.Host:
     surprises = _Surprises(translator, can_start_over)
-    # torch_npu's tensors carry a description that only its own ops copy.
-    alias: Callable[..., Any] = (
-        guards._reinterpret_tensor if translator.device.type in ("cpu", "cuda") else _tracked_view
-    )
     return _C.Host(
         tuple(translator.callees),
         tuple(translator.outputs),
         tuple(translator.constants),
-        alias,
-        _tracked_view,
+        alias_on(translator.device),
+        tracked_view,
         torch._C._increment_version,
         _check_write_to_inference_tensor,
         _is_sole,

@@ -43,6 +43,9 @@ RENAMED = {
 
 class Reader(Protocol):
     element_types: Sequence[str]  # The target's.
+    product_rows: int
+    attention_keys: int
+    tables: dict[Any, Value]
     body: Body
     has_memory: bool  # Whether a translator may give a memref that it has filled itself.
 

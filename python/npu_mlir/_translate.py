@@ -24,6 +24,7 @@ from npu_mlir import (  # noqa: F401 (translators)
     _norms,
     _ops,
     _pools,
+    _products,
     _reductions,
     _views,
 )
@@ -97,12 +98,14 @@ class Translator:
     ) -> None:
         self.module, self.device, self.element_types = module, device, element_types
         self.moves_convolutions, self.has_memory = False, True
+        self.product_rows = self.attention_keys = 0
         self.body = Body("")
         self.lines: list[str] = []
         self.parameters: list[str] = []
         self.results: list[Value] = []
         self.places: dict[Node, Any] = {}  # A Value, or a list of them.
         self.sizes: dict[Any, Value] = {}  # By their symbolic expressions.
+        self.tables: dict[Any, Value] = {}  # Of positions, by shape: a kernel makes each once.
         self.constants: list[Any] = []  # The arguments that follow the graph's own.
         self.outputs: list[Any] = []
         self.calls: list[Node] = []
@@ -130,6 +133,7 @@ class Translator:
         try:
             self.add_node(node)
         except Unsupported as reason:
+            self.tables.clear()  # One may be among the lines that go.
             self.body = Body(f"n{number}_", location)
             self.add_call(node, str(reason))
         self.lines += self.body.lines

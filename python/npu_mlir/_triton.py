@@ -47,6 +47,10 @@ def obstacle(device: torch.device) -> str | None:
     return None if is_recent else f"{package} is older than {oldest[0]}.{oldest[1]}"
 
 
+def can_overlap(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
+
+
 def allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     def anywhere(sizes: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
@@ -139,7 +143,8 @@ class _Launcher:
     def __init__(self, source: str, device: torch.device) -> None:
         self.kernels, self.device = _C.Kernels(source), device
         self.cores = _torch_npu.cores(device) if device.type == "npu" else 0
-        self.launchers: dict[tuple[int, _Layouts], Callable[..., Any]] = {}
+        self.overlaps = can_overlap(device)
+        self.launchers: dict[tuple[int, _Layouts, int], Callable[..., Any]] = {}
 
     def launch(self, kernel: int, views: list["_View"]) -> bytes | None:
         if self.device.type == "npu":
@@ -151,7 +156,10 @@ class _Launcher:
 
     def run(self, kernel: int, views: list["_View"]) -> Any:
         operands = list(map(_operand, views))
-        key = kernel, tuple((sizes, strides) for *_, sizes, strides in views)
+        layouts = tuple((sizes, strides) for *_, sizes, strides in views)
+        weights = (i for i, view in enumerate(views[:64]) if type(view[0]) is torch.nn.Parameter)
+        steady = sum(1 << i for i in weights) if self.overlaps else 0
+        key = kernel, layouts, steady
         if known := self.launchers.get(key):
             # Another alignment is another compilation, which may be refused too.
             with contextlib.suppress(Refused):
@@ -159,7 +167,8 @@ class _Launcher:
         if len(self.launchers) >= MOST_LAYOUTS:
             self.launchers.clear()
         for halvings in HALVINGS:
-            launcher = _in_triton(self.kernels.in_triton(*key, self.cores, halvings))
+            bounds = self.cores, halvings, self.overlaps, steady
+            launcher = _in_triton(self.kernels.in_triton(kernel, layouts, *bounds))
             try:
                 launches = launcher(operands)
             except Refused as refusal:

@@ -199,14 +199,28 @@ static void print_row_stores(const Stager *stager) {
   print_stores(stager, true);
 }
 
+static bool is_steady(const Printer *printer, const Node *node) {
+  int argument = node->op == OP_INPUT ? printer->kernel->passed_as.items[node->detail] : -1;
+  return argument >= 0 && argument < 64 && printer->bounds.steady_arguments >> argument & 1;
+}
+
+static void print_wait(Printer *printer) {
+  if (printer->bounds.overlaps)
+    line(printer, "tl.extra.cuda.gdc_wait()");
+}
+
 // Every load comes before the first store, since a destination may be an input too.
 static void print_straight(const Stager *stager) {
   Printer *printer = stager->printer;
   for (int n = 0; n < stager->body->nodes.count; n++)
+    if (stager->passes.needed[n] && is_steady(printer, node_at(stager->body, n)))
+      print_node(printer, n, "");
+  print_wait(printer);
+  for (int n = 0; n < stager->body->nodes.count; n++)
     if (is_reduction(&stager->passes, n))
       line(printer, "v%d = %s", n,
            folded(stager, n, contribution(stager, n), reduced_tile(printer)));
-    else if (stager->passes.needed[n])
+    else if (stager->passes.needed[n] && !is_steady(printer, node_at(stager->body, n)))
       print_node(printer, n, "");
   if (printer->loop->reduced) {
     print_stores(stager, false);
@@ -253,6 +267,7 @@ static void print_duty(const Stager *stager, Duty duty) {
     print_straight(stager);
     return;
   }
+  print_wait(printer);
   for (int pass = duty.first; pass <= duty.last; pass++)
     print_pass(stager, pass);
   if (!duty.stores_rows)
@@ -270,6 +285,8 @@ static const char *function_body(const Stager *stager, const char *name, Duty du
   const char *block = pieces > 1 ? "block" : "tile";
   printer->text = &body;
   printer->depth = 1;
+  if (printer->bounds.overlaps)
+    line(printer, "tl.extra.cuda.gdc_launch_dependents()");
   if (blocks_loop(printer->target)) {
     line(printer, "for %s in range(tl.program_id(0), %s, tl.num_programs(0)):", block,
          in_kernel(printer, blocks));

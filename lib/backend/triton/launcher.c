@@ -214,6 +214,7 @@ static Printer printer_for(const Target *target, const DeviceKernel *kernel, Tex
 static void schedule_kernel(Printer *printer, const Layout *layout, Bounds bounds) {
   bounds.tile = printer->kernel->tile;
   bounds.blocks = printer->kernel->blocks;
+  printer->bounds = bounds;
   printer->schedule = schedule_of(printer->target, layout, bounds);
   printer->dims = node_dims(printer->arena, &printer->schedule);
 }

@@ -24,6 +24,7 @@ typedef struct {
   const char *name;
   const Loop *loop;                  // Expanded.
   const NpuTensor *const *arguments; // NULL for contiguous ones of any size.
+  Bounds bounds;
   Schedule schedule;
   unsigned *dims; // For each node.
   VEC(Number) parameters;

@@ -8,23 +8,28 @@ typedef struct {
   Job *job;
   Map last_access_so_far; // From a memory key to a step.
   const Step *last_effect;
+  bool has_host; // Only then can the function have an npu.view.
 } Planner;
 
-static bool may_overlap(const Job *job, const Access *input, const Access *output,
+static bool may_overlap(const Job *job, const Loop *loop, const Access *input, const Access *output,
                         MlirValue memref) {
   if (is_shaped(input->value) && memory_key(job, input->value) == ANY_MEMORY)
     return true;
   if (!is_shaped(input->value) || !is_memref(memory_root(input->value)))
     return false;
   MlirValue value = input->value;
-  while (is_tensor_view(definition(value)) || is_alias(definition(value)))
+  bool keeps_order = is_flat(loop, input) && is_flat(loop, output);
+  while (is_tensor_view(definition(value)) || is_alias(definition(value))) {
+    keeps_order &= is_reshape(definition(value));
     value = operand(definition(value), 0);
+  }
+  bool is_alike = keeps_order || (same(value, input->value) && index_map_equal(input->map, output->map));
   MlirOperation conversion = definition(value);
   if (!op_is(conversion, "bufferization.to_tensor"))
     return true;
   if (same(memory_root(value), memory_root(memref)))
-    return !(same(value, input->value) && same(operand(conversion, 0), memref) &&
-             input->kind == ACCESS_ELEMENT && index_map_equal(input->map, output->map));
+    return !(is_alike && same(operand(conversion, 0), memref) &&
+             input->kind == ACCESS_ELEMENT);
   return !attribute(conversion, "restrict").ptr;
 }
 
@@ -38,9 +43,28 @@ static bool can_write_early(const Planner *planner, const Step *step, const Acce
     if (latest[i] && latest[i] > step)
       return false;
   FOR_EACH (input, step->loop->inputs)
-    if (may_overlap(planner->job, input, output, memref))
+    if (may_overlap(planner->job, step->loop, input, output, memref))
       return false;
   return key != ANY_MEMORY;
+}
+
+static bool can_split_instead(MlirOperation reshape) {
+  return op_is(reshape, "tensor.collapse_shape") && rank_of(result(reshape, 0)) > 0 &&
+         mlirShapedTypeHasStaticShape(mlirValueGetType(operand(reshape, 0)));
+}
+
+// Splitting a dimension never takes a copy.
+static MlirValue build_split(MlirOperation before, MlirValue memref, MlirValue like) {
+  Builder builder = builder_before(before);
+  int64_t sizes[NPU_MAX_RANK], strides[NPU_MAX_RANK];
+  int rank = shape_of(mlirValueGetType(like), sizes);
+  for (int dim = 0; dim < rank; dim++)
+    strides[dim] = DYNAMIC;
+  MlirType type = mlirMemRefTypeGet(mlirShapedTypeGetElementType(mlirValueGetType(memref)), rank, sizes,
+      mlirStridedLayoutAttrGet(builder.context, DYNAMIC, rank, strides), mlirAttributeGetNull());
+  return BUILD_VALUE(&builder, "npu.view", OPERANDS(memref), RESULT(type),
+                     .attributes = {{"kind", string_attribute(builder.context, "reshape")},
+                                    {"entries", mlirDenseI64ArrayGet(builder.context, rank, sizes)}});
 }
 
 // Turns a copy of a loop's result into a memref into an output of that loop.
@@ -48,7 +72,8 @@ static void write_directly(Planner *planner, MlirOperation copy) {
   Job *job = planner->job;
   MlirValue value = operand(copy, 0), memref = operand(copy, 1);
   bool only_use = has_one_use(value);
-  if (op_is(definition(value), "tensor.cast"))
+  bool splits = planner->has_host && can_split_instead(definition(value));
+  if (splits || op_is(definition(value), "tensor.cast"))
     only_use &= has_one_use(value = operand(definition(value), 0));
   const Step *step = job_source(job, value);
   if (!step || !becomes_kernel(job, step->loop) ||
@@ -57,11 +82,11 @@ static void write_directly(Planner *planner, MlirOperation copy) {
   Loop *loop = step->loop;
   Access *output = &loop->outputs.items[mlirOpResultGetResultNumber(value)], direct = *output;
   if (!can_write_early(planner, step, output, memref) || is_mutable(&job->placement, value) ||
-      hides_unit_size(output, memref) ||
+      (!splits && hides_unit_size(output, memref)) ||
       (!only_use &&
        loop->inputs.count + loop->outputs.count >= operand_limit(job->target, loop->rank)))
     return;
-  direct.value = direct.init = memref;
+  direct.value = direct.init = splits ? build_split(step->op, memref, value) : memref;
   if (only_use)
     *output = direct;
   else
@@ -93,6 +118,7 @@ static bool plan_stores(Planner *planner) {
     } else if (!is_view_step(step->op) && glue_effects(step->op)) {
       planner->last_effect = step;
     }
+    planner->has_host |= op_is(step->op, "npu.read");
     record_uses(planner->job, &planner->last_access_so_far, step);
   }
   return true;

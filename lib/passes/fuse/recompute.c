@@ -40,7 +40,15 @@ static bool is_cheaper_than_memory(const Loop *loop) {
   return streams <= 1 && loop_cost(loop) <= MOST_CHEAP_COST;
 }
 
-static bool pays(const Member *producer) {
+// A GPU, which takes any number of blocks, does much more work in the time of one launch. That
+// counts only once each reduction has joined its neighbours, which costs nothing.
+static double launch_cost(const Fusion *fusion, const Loop *loop) {
+  const Target *target = fusion->job->target;
+  bool is_wide = !loop->on_host && target->max_blocks >= INT32_MAX;
+  return LAUNCH_COST * (is_wide && fusion->phase == JOIN_ANY_POINTWISE ? 4 * (double)target->cores : 1);
+}
+
+static bool pays(const Fusion *fusion, const Member *producer) {
   const Loop *loop = producer->loop;
   double evaluations = 0, elements = estimated_elements(loop);
   int count = 0;
@@ -64,7 +72,7 @@ static bool pays(const Member *producer) {
   int cost = loop_cost(loop) + (int)max64(loop->inputs.count - 1, 0);
   // Grouping takes what is read in order, and computes nothing twice.
   return !all_in_order && count <= MOST_READS &&
-         (evaluations - elements) * cost <= LAUNCH_COST + elements * MEMORY_COST;
+         (evaluations - elements) * cost <= launch_cost(fusion, loop) + elements * MEMORY_COST;
 }
 
 static Loop *inlined(Fusion *fusion, const Member *producer, const Member *reader) {
@@ -112,7 +120,7 @@ static void tidy_readers(Fusion *fusion, Member *producer, const Member **last_s
 static bool recompute(Fusion *fusion, Member *producer, bool escapes) {
   int count = producer->readers.count, moved = 0;
   bool is_free = only_moves_data(producer->loop);
-  if (!count || (!is_free && (escapes || !pays(producer))))
+  if (!count || (!is_free && (escapes || !pays(fusion, producer))))
     return !count;
   Loop **loops = NEW(&fusion->job->arena, Loop *, count);
   for (int i = 0; i < count; i++)

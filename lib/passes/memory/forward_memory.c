@@ -127,7 +127,18 @@ static void flush(Forwarder *forwarder, Family *family) {
   family->version++; // To read the memory spares the kernel a second output.
 }
 
+// Such as a counter's next value. Beside its store it can be written in place, with the others.
+static void sink_if_scalar(const Forwarder *forwarder, MlirValue value) {
+  MlirOperation op = definition(value);
+  if (op.ptr && rank_of(value) == 0 && result_count(op) == 1 && !glue_effects(op) &&
+      !mlirValueGetFirstUse(value).ptr)
+    mlirOperationMoveBefore(op, forwarder->builder.before);
+}
+
 static void flush_all(Forwarder *forwarder) {
+  FOR_EACH (family, forwarder->with_stores)
+    if ((*family)->pending)
+      sink_if_scalar(forwarder, (*family)->pending->known);
   FOR_EACH (family, forwarder->with_stores)
     flush(forwarder, *family);
   forwarder->with_stores.count = 0;
