@@ -14,7 +14,7 @@
 #include "passes/memory/view_values.h"
 #include "passes/passes.h"
 
-enum { MOST_VIEWS_TO_SEE_THROUGH = 64 };
+enum { MOST_VIEWS_TO_SEE_THROUGH = 64, MOST_OPS_TO_SINK = 3 };
 
 typedef struct {
   Arena arena;
@@ -128,17 +128,21 @@ static void flush(Forwarder *forwarder, Family *family) {
 }
 
 // Such as a counter's next value. Beside its store it can be written in place, with the others.
-static void sink_if_scalar(const Forwarder *forwarder, MlirValue value) {
+// Its one use is the store that this pass replaces.
+static void sink_scalar(MlirValue value, MlirOperation before, int depth) {
   MlirOperation op = definition(value);
-  if (op.ptr && rank_of(value) == 0 && result_count(op) == 1 && !glue_effects(op) &&
-      !mlirValueGetFirstUse(value).ptr)
-    mlirOperationMoveBefore(op, forwarder->builder.before);
+  if (!op.ptr || !depth || rank_of(value) != 0 || !has_one_use(value) || glue_effects(op) ||
+      !op_in(op, "npu.") || op_is(op, "npu.clone") || op_is(op, "npu.read"))
+    return;
+  mlirOperationMoveBefore(op, before);
+  for (int i = 0; i < operand_count(op); i++)
+    sink_scalar(operand(op, i), op, depth - 1);
 }
 
 static void flush_all(Forwarder *forwarder) {
   FOR_EACH (family, forwarder->with_stores)
     if ((*family)->pending)
-      sink_if_scalar(forwarder, (*family)->pending->known);
+      sink_scalar((*family)->pending->known, forwarder->builder.before, MOST_OPS_TO_SINK);
   FOR_EACH (family, forwarder->with_stores)
     flush(forwarder, *family);
   forwarder->with_stores.count = 0;
