@@ -12,5 +12,5 @@ alignment: 16
 # Our own bound. At 8 bytes each, it is half of the 4 KiB that any GPU takes.
 max_arguments: 256
 # Measured on an H100: beyond these, cuBLAS and PyTorch's attention are faster than our kernels.
-product_rows: 4
+product_rows: 1
 attention_keys: 4096

@@ -77,7 +77,9 @@ static char *emit(const Target *target, const DeviceKernel *kernel, const NpuLau
   fesetenv(FE_DFL_ENV);
   if (launch) {
     Bounds bounds = {.cores = max64(launch->cores, 0),
-                     .halvings = (int)min64(max64(launch->halvings, 0), MOST_HALVINGS), .overlaps = launch->overlaps, .steady_arguments = launch->steadyArguments};
+                     .halvings = (int)min64(max64(launch->halvings, 0), MOST_HALVINGS),
+                     .overlaps = launch->overlaps,
+                     .steady_arguments = launch->steadyArguments};
     *problem = emit_triton_launch(target, kernel, launch->arguments, bounds, &text);
   } else {
     emit_torch_form(target, kernel, &text);

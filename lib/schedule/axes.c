@@ -37,6 +37,9 @@ static bool continues(const Axis *inner, const Axis *outer, int stream_count) {
   return true;
 }
 
+// An axis along which the leader stands still is outermost.
+static int64_t depth(int64_t step) { return step ? llabs(step) : INT64_MAX; }
+
 int join_axes(int rank, int64_t *sizes, int64_t **steps, unsigned *parts, int stream_count,
               int leader) {
   Axis sorted[NPU_MAX_RANK];
@@ -46,7 +49,7 @@ int join_axes(int rank, int64_t *sizes, int64_t **steps, unsigned *parts, int st
       continue;
     int at = count++;
     // Of two axes with equal steps, the later one is the inner.
-    for (; at > 0 && llabs(steps[axis][leader]) <= llabs(sorted[at - 1].steps[leader]); at--)
+    for (; at > 0 && depth(steps[axis][leader]) <= depth(sorted[at - 1].steps[leader]); at--)
       sorted[at] = sorted[at - 1];
     sorted[at] = (Axis){sizes[axis], steps[axis], parts ? parts[axis] : 0};
   }

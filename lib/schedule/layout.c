@@ -40,14 +40,20 @@ static bool is_output(const Loop *loop, int operand) { return operand >= loop->i
 
 // Pointwise work follows its first output. A reduction follows its largest input, since its
 // outputs may be tiny.
-static int choose_leader(const Loop *loop, int64_t *const *steps) {
+static int choose_leader(const Layout *layout, int64_t *const *steps) {
+  const Loop *loop = layout->loop;
   int leader = loop->inputs.count, most = 0;
+  double largest = 0;
   for (int operand = 0; loop->reduced && operand < loop_operand_count(loop); operand++) {
     int moves = 0;
-    for (int axis = 0; axis < loop->rank; axis++)
+    double elements = 1;
+    for (int axis = 0; axis < loop->rank; axis++) {
       moves += steps[axis][operand] != 0;
-    if (moves > most) {
+      elements *= steps[axis][operand] ? (double)layout->sizes[axis] : 1;
+    }
+    if (moves > most || (moves == most && elements > largest)) {
       most = moves;
+      largest = elements;
       leader = operand;
     }
   }
@@ -126,7 +132,7 @@ static const char *lay_out(Arena *arena, Layout *layout, const NpuTensor *const 
       reach += llabs(steps[axis][operand]) * (layout->sizes[axis] - 1);
     layout->is_wide |= reach > MOST_NARROW;
   }
-  layout->leader = choose_leader(loop, steps);
+  layout->leader = choose_leader(layout, steps);
   for (Side side = PARALLEL; side <= REDUCED; side++) {
     join_side(arena, layout, side, steps);
     layout->is_wide |= axes_extent(&layout->sides[side], 0, layout->sides[side].rank) > MOST_NARROW;

@@ -12,7 +12,8 @@ enum {
   GPU_ROW = 16384,      // The most elements of all inputs that stay in a block's registers.
   GPU_STEP = 4096,      // A tile of a longer row.
   GPU_COLUMNS = 64,     // Whole cache lines, where columns are summed.
-  SHORT_COLUMN = 4096, // Up to here, one block may sum it.
+  NARROW = 16,          // A sector of half types.
+  SHORT_COLUMN = 4096,  // Up to here, one block may sum it.
   LONG_ROW = 65536,     // Beyond this, blocks share a row.
   STEPS_IN_A_PIECE = 4, // About as few as pay for combining it.
   MOST_PARTIALS = 4096, // That one block combines.
@@ -206,7 +207,6 @@ static bool keeps_alignment(const Target *target, const Layout *layout, int64_t 
   return length != DYNAMIC && length * least_bytes % target->alignment == 0;
 }
 
-static int X(const char *name, int usual) { const char *v = getenv(name); return v ? atoi(v) : usual; }
 // Such as a matrix times a vector: rows of several inputs give a number each.
 static bool is_product(const Schedule *schedule) {
   const Loop *loop = schedule->layout.loop;
@@ -231,8 +231,8 @@ static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halv
   schedule->lanes[ROWS].tile = rows;
   schedule->warps = warps_for(columns * rows, is_whole && columns > GPU_STEP ? 32 : 16);
   if (is_whole && columns >= GPU_TILE && is_product(schedule)) {
-    schedule->lanes[ROWS].tile = rows = columns <= 2 * GPU_TILE ? X("X_ROWS", 2) : X("X_LROWS", 1);
-    schedule->warps = warps_for(columns, X("X_LANES", 32));
+    schedule->lanes[ROWS].tile = rows = columns <= 2 * (int64_t)GPU_TILE ? 2 : 1;
+    schedule->warps = warps_for(columns, 32);
   }
   schedule->ignores_alignment = !keeps_alignment(target, layout, length);
   Axes *parallel = &layout->sides[PARALLEL];
@@ -255,9 +255,11 @@ static void tile_columns_for_gpu(const Target *target, Schedule *schedule, int h
       across > 2 * target->cores)
     return;
   // Blocks are few and short: narrow ones that load all at once beat a loop, or a second launch.
-  schedule->lanes[COLUMNS].tile = columns = min64(columns, X("X_COLUMNS", 16));
-  schedule->lanes[ROWS].tile = rows = covering(length, (X("X_TILE", 16384) >> halvings) / columns);
-  schedule->warps = warps_for(columns * rows, X("X_CLANES", 32));
+  int64_t width = lanes_extent(schedule, COLUMNS) < NARROW * target->cores ? NARROW / 2 : NARROW;
+  schedule->lanes[COLUMNS].tile = columns = min64(columns, width);
+  schedule->lanes[ROWS].tile = rows =
+      covering(length, (2 * (int64_t)GPU_ROW >> halvings) / columns);
+  schedule->warps = warps_for(columns * rows, columns * rows > GPU_ROW / 2 ? 32 : 16);
 }
 
 static void tile_stages_for_npu(const Target *target, Schedule *schedule, int64_t tile) {

@@ -35,7 +35,7 @@ typedef struct {
   int halvings;         // Of the tile, after the device's compiler has refused larger ones.
   bool is_flat;         // A pointwise tile may have no rows.
   bool is_one_launch;   // No block may wait for another's result.
-  bool overlaps; // As NpuLaunch has these two.
+  bool overlaps;        // As NpuLaunch has these two.
   uint64_t steady_arguments;
 } Bounds;
 

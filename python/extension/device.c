@@ -2,7 +2,8 @@
 // not on the CPU.
 //
 // `launch(kernel, views)` runs a kernel from Python. On CUDA it may answer with a Recipe.
-// Later launches with the same classes, sizes, strides and alignment then go straight to the driver.
+// Later launches with the same classes, sizes, strides and alignment then go straight to the
+// driver.
 #include "extension.h"
 
 #include "device_cuda.h"
@@ -52,7 +53,9 @@ static PyObject *key_of(int kernel, const NpuTensor *const *arguments, int count
   *next++ = kernel;
   for (int i = 0; i < count; i++) {
     const NpuTensor *tensor = arguments[i];
-    *next++ = tensor->owner ? (intptr_t)Py_TYPE((PyObject *)tensor->owner) + ((uintptr_t)tensor->data % ALIGNMENT == 0) : 0;
+    *next++ = tensor->owner ? (intptr_t)Py_TYPE((PyObject *)tensor->owner) +
+                                  ((uintptr_t)tensor->data % ALIGNMENT == 0)
+                            : 0;
     for (int dim = 0; dim < tensor->rank; dim++) {
       *next++ = tensor->sizes[dim];
       *next++ = tensor->strides[dim];

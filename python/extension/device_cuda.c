@@ -56,8 +56,12 @@ const char *cuda_launch(void *context, const CudaKernel *kernel, void *stream, v
   int error = switches ? driver.push_context(context) : 0;
   if (!error) {
     static const LaunchAttribute overlap = {PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
-    LaunchConfig config = {{(unsigned)kernel->blocks, 1, 1}, {(unsigned)kernel->threads, 1, 1},
-                           (unsigned)kernel->shared_bytes, stream, &overlap, cuda_overlaps};
+    LaunchConfig config = {{(unsigned)kernel->blocks, 1, 1},
+                           {(unsigned)kernel->threads, 1, 1},
+                           (unsigned)kernel->shared_bytes,
+                           stream,
+                           &overlap,
+                           cuda_overlaps};
     error = driver.launch(&config, (void *)kernel->function, parameters, NULL);
     if (switches)
       driver.pop_context(&current);

@@ -30,8 +30,8 @@ static PyObject *in_triton(PyObject *self, PyObject *arguments) {
   int overlaps = 0;
   unsigned long long steady = 0;
   PyObject *layouts, *answer = NULL;
-  if (!PyArg_ParseTuple(arguments, "iO!ii|pK", &launch.kernel, &PyTuple_Type, &layouts, &launch.cores,
-                        &launch.halvings, &overlaps, &steady))
+  if (!PyArg_ParseTuple(arguments, "iO!ii|pK", &launch.kernel, &PyTuple_Type, &layouts,
+                        &launch.cores, &launch.halvings, &overlaps, &steady))
     return NULL;
   launch.overlaps = overlaps;
   launch.steadyArguments = steady;

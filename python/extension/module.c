@@ -119,7 +119,8 @@ static PyMethodDef FUNCTIONS[] = {{"join_text", join_text, METH_O, NULL},
                                   {"read_target", read_target, METH_VARARGS, NULL},
                                   {"graph_ops", graph_ops, METH_NOARGS, NULL},
                                   {"target_names", target_names, METH_NOARGS, NULL},
-                                  {"overlap_launches", overlap_launches, METH_O, NULL}, {"statistics", statistics, METH_NOARGS, NULL},
+                                  {"overlap_launches", overlap_launches, METH_O, NULL},
+                                  {"statistics", statistics, METH_NOARGS, NULL},
                                   {NULL}};
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, "npu_mlir._C", NULL, -1, FUNCTIONS};
 

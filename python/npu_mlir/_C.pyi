@@ -42,7 +42,16 @@ class Device:
 
 class Kernels:
     def __init__(self, source: str, /) -> None: ...
-    def in_triton(self, kernel: int, layouts: Any, cores: int, halvings: int, overlaps: bool = ..., steady: int = ..., /) -> str: ...
+    def in_triton(
+        self,
+        kernel: int,
+        layouts: Any,
+        cores: int,
+        halvings: int,
+        overlaps: bool = ...,
+        steady: int = ...,
+        /,
+    ) -> str: ...
     def first_destination(self, kernel: int, /) -> int: ...
     def in_pytorch(self, kernel: int, /) -> str: ...
 

@@ -217,17 +217,27 @@ def _flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-OPTIONS: dict[str, Callable[[str, Any], Any]] = {"target": _path, "check": _flag, "dump": _path}
+OPTIONS: dict[str, Callable[[str, Any], Any]] = {
+    "target": _path,
+    "check": _flag,
+    "dump": _path,
+    "replay": _flag,
+}
 
 
 def backend(
-    module: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None, **_: Any
+    module: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
+    **_: Any,
 ) -> Runnable:
     """docs/pytorch.md describes the options. Each may be None, for its default.
 
-    Dynamo also passes `mode` and `name`, which are for Inductor and change no result.
+    Of the modes that Dynamo passes on, those that mean CUDA graphs to Inductor ask for replay.
     """
-    given = {}
+    given: dict[str, Any] = {"replay": True} if mode in ("reduce-overhead", "max-autotune") else {}
     for name, value in (options or {}).items():
         if name not in OPTIONS:
             known = ", ".join(map(repr, OPTIONS))

@@ -65,6 +65,7 @@ class Pool:
     def capture(self, work: Callable[[], Any]) -> tuple[Any, Any]:
         """Gives the graph, and what `work` returned. Nothing runs on the device."""
         self.api.synchronize(self.device)  # A capture resets the generator's state on the device.
+        self.api.empty_cache()  # What the plain calls needed, the recording now needs instead.
         reserved, collects = self.api.memory_reserved(self.device), gc.isenabled()
         gc.disable()  # No graph may be destroyed during a capture.
         try:

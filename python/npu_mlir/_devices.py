@@ -99,7 +99,7 @@ def compile_module(
     target = last_read(request)
     translator = Translator(module, device, target.element_types)
     translator.product_rows, translator.attention_keys = target.product_rows, target.attention_keys
-    translator.moves_convolutions = settings.moves_convolutions and device == CPU
+    translator.moves_convolutions = settings.moves_convolutions and device.type != "npu"
     source = module_text(translator.function(), target.attribute)
     if settings.observe:
         settings.observe(translator, source)

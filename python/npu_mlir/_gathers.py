@@ -10,7 +10,6 @@ from npu_mlir._mlir import Unsupported, Value, shape_of, shaped
 from npu_mlir._ops import Call, translates
 from npu_mlir._terms import Term, example_of, finish, term
 
-
 LARGEST_REWRITTEN = 1 << 20
 
 

@@ -30,7 +30,7 @@ def _is_at_most(size: Any, limit: int) -> bool:
 def _product(call: Call) -> list[Value | None]:
     left = "self" if call.name == "mm" else "mat1"
     scales = [call.arguments.get(name, 1) for name in ("alpha", "beta")]
-    if not _is_at_most(example_of(call, left).shape[0], int(__import__("os").getenv("X_M", call.reader.product_rows))):
+    if not _is_at_most(example_of(call, left).shape[0], call.reader.product_rows):
         raise Unsupported(FOR_THE_LIBRARY)
     if scales != [1, 1] or any(each.dtype != call.result.dtype for each in _tensors(call)):
         raise Unsupported("it scales or converts its result")
@@ -41,13 +41,11 @@ def _product(call: Call) -> list[Value | None]:
 
 
 def _attend(scores: Term, values: Term) -> Term:
-    """Each column of `values` has the softmax to itself, which makes one kernel of the two."""
-    shape = (*scores.dims, values.dims[-1])
-    spread = Term(scores.body, scores.body.broadcast(scores.padded(1).value, shape, []))
-    highest = spread.reduce("amax", [3])
-    weights = (spread - highest).apply("exp")
-    mean = (weights * values).reduce("sum", [3]) / weights.reduce("sum", [3])
-    return mean.where(highest.apply("ne", -math.inf), 0)  # A query that sees no key gives zeros.
+    is_seen = scores.reduce("amax", [3]).apply("ne", -math.inf)
+    weights = scores.along("softmax", [3]).where(
+        is_seen, 0
+    )  # A query that sees no key gives zeros.
+    return (weights.padded(1) * values).reduce("sum", [3])
 
 
 @translates(

@@ -189,7 +189,7 @@ class Replayer:
 
     def _run_overlapped(self, *inputs: Any) -> Any:
         """A kernel then loads its weights while those before it run, so none may write them."""
-        _C.overlap_launches(_triton.can_overlap(self.device) and not self._writes_weights(inputs) and not __import__("os").getenv("X_NOPDL"))
+        _C.overlap_launches(_triton.can_overlap(self.device) and not self._writes_weights(inputs))
         try:
             return self.plain.run(*inputs)
         finally:

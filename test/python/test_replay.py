@@ -141,7 +141,7 @@ def test_dropout_draws_as_eager_does(plays):
 @on_cuda
 @pytest.mark.parametrize("forwards", [1, 2])
 def test_training(plays, forwards):
-    runs, inputs = [], [batch() for _ in range(12)]
+    runs, inputs = [], [batch() for _ in range(24)]
     for wrap in (compiled, lambda model: model):
         torch.manual_seed(1)
         model, kept = layers(), []

@@ -18,6 +18,8 @@
 
 enum { FEW_TILES = 256 }; // Up to here a launch takes longer than its kernel, however that loads.
 
+enum { LEAST_WARMED = 1 << 14, MOST_WARMED = 1 << 20 }; // Elements.
+
 // A pass reduces, or stores for each element, or both. The last thing to do is to store for each
 // row.
 typedef struct {
@@ -209,18 +211,39 @@ static void print_wait(Printer *printer) {
     line(printer, "tl.extra.cuda.gdc_wait()");
 }
 
+// Loads weights while the kernels before still run. A kernel of few tiles also warms the GPU's
+// cache with its other large inputs, or it would queue for them behind the weights of later
+// kernels.
+static void print_early_loads(const Stager *stager) {
+  Printer *printer = stager->printer;
+  const Loop *loop = printer->loop;
+  int64_t elements = loop_elements(loop);
+  bool warms = printer->bounds.overlaps && elements >= LEAST_WARMED && elements <= MOST_WARMED;
+  for (int n = 0; n < stager->body->nodes.count; n++) {
+    const Node *node = node_at(stager->body, n);
+    if (!stager->passes.needed[n] || node->op != OP_INPUT)
+      continue;
+    const Access *input = &loop->inputs.items[node->detail];
+    if (is_steady(printer, node)) {
+      print_node(printer, n, "");
+    } else if (warms && input->kind == ACCESS_ELEMENT && access_axes(input) == every_axis(loop)) {
+      print_warming_load(printer, (int)node->detail);
+    }
+  }
+}
+
 // Every load comes before the first store, since a destination may be an input too.
 static void print_straight(const Stager *stager) {
   Printer *printer = stager->printer;
-  for (int n = 0; n < stager->body->nodes.count; n++)
-    if (stager->passes.needed[n] && is_steady(printer, node_at(stager->body, n)))
-      print_node(printer, n, "");
+  print_early_loads(stager);
   print_wait(printer);
   for (int n = 0; n < stager->body->nodes.count; n++)
     if (is_reduction(&stager->passes, n))
       line(printer, "v%d = %s", n,
            folded(stager, n, contribution(stager, n), reduced_tile(printer)));
-    else if (stager->passes.needed[n] && !is_steady(printer, node_at(stager->body, n)))
+    else if (stager->passes.needed[n] && is_steady(printer, node_at(stager->body, n)))
+      print_empty_reload(printer, n);
+    else if (stager->passes.needed[n])
       print_node(printer, n, "");
   if (printer->loop->reduced) {
     print_stores(stager, false);

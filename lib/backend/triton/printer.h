@@ -83,6 +83,10 @@ const char *range_text(const Printer *printer, int dim, int64_t count);
 const char *widened(const Printer *printer, const char *position);
 // `hint` is more arguments for loads, or "".
 void print_node(Printer *printer, int node, const char *hint);
+// Its value is not used, so it may be stale.
+void print_warming_load(Printer *printer, int input);
+// For an input that has been loaded early. It loads nothing.
+void print_empty_reload(Printer *printer, int node);
 void print_store(Printer *printer, int output);
 
 // launcher.c

@@ -188,6 +188,24 @@ static const char *input_text(Printer *printer, const Node *node, const char *hi
                    mask_text(printer, dims), dims == (1U << COLUMNS | 1U << ROWS) ? hint : "");
 }
 
+void print_warming_load(Printer *printer, int input) {
+  const char *mask = mask_text(printer, stream_dims(&printer->schedule, input));
+  line(printer, "tl.load(%s%s%s, volatile=True)",
+       address_text(printer, input, offset_text(printer, input)), mask ? ", " : "",
+       mask ? mask : "");
+}
+
+// Triton lays a product out like the operand that it loaded last, and should not move the large
+// one.
+void print_empty_reload(Printer *printer, int n) {
+  const Node *node = node_at(&printer->loop->body, n);
+  int input = (int)node->detail;
+  if (printer->loop->reduced && is_float(node->type) &&
+      printer->dims[n] == (1U << COLUMNS | 1U << ROWS))
+    line(printer, "v%1$d = tl.load(%2$s, columns < 0, v%1$d)", n,
+         address_text(printer, input, offset_text(printer, input)));
+}
+
 // A counter needs no check if the table is at least as long as its axis.
 static bool is_in_range(const Printer *printer, const Node *index, Number size) {
   if (index->op != OP_INDEX)

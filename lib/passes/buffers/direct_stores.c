@@ -23,13 +23,13 @@ static bool may_overlap(const Job *job, const Loop *loop, const Access *input, c
     keeps_order &= is_reshape(definition(value));
     value = operand(definition(value), 0);
   }
-  bool is_alike = keeps_order || (same(value, input->value) && index_map_equal(input->map, output->map));
+  bool is_alike =
+      keeps_order || (same(value, input->value) && index_map_equal(input->map, output->map));
   MlirOperation conversion = definition(value);
   if (!op_is(conversion, "bufferization.to_tensor"))
     return true;
   if (same(memory_root(value), memory_root(memref)))
-    return !(is_alike && same(operand(conversion, 0), memref) &&
-             input->kind == ACCESS_ELEMENT);
+    return !(is_alike && same(operand(conversion, 0), memref) && input->kind == ACCESS_ELEMENT);
   return !attribute(conversion, "restrict").ptr;
 }
 
@@ -60,11 +60,13 @@ static MlirValue build_split(MlirOperation before, MlirValue memref, MlirValue l
   int rank = shape_of(mlirValueGetType(like), sizes);
   for (int dim = 0; dim < rank; dim++)
     strides[dim] = DYNAMIC;
-  MlirType type = mlirMemRefTypeGet(mlirShapedTypeGetElementType(mlirValueGetType(memref)), rank, sizes,
+  MlirType type = mlirMemRefTypeGet(
+      mlirShapedTypeGetElementType(mlirValueGetType(memref)), rank, sizes,
       mlirStridedLayoutAttrGet(builder.context, DYNAMIC, rank, strides), mlirAttributeGetNull());
-  return BUILD_VALUE(&builder, "npu.view", OPERANDS(memref), RESULT(type),
-                     .attributes = {{"kind", string_attribute(builder.context, "reshape")},
-                                    {"entries", mlirDenseI64ArrayGet(builder.context, rank, sizes)}});
+  return BUILD_VALUE(
+      &builder, "npu.view", OPERANDS(memref), RESULT(type),
+      .attributes = {{"kind", string_attribute(builder.context, "reshape")},
+                     {"entries", mlirDenseI64ArrayGet(builder.context, rank, sizes)}});
 }
 
 // Turns a copy of a loop's result into a memref into an output of that loop.

@@ -45,7 +45,8 @@ static bool is_cheaper_than_memory(const Loop *loop) {
 static double launch_cost(const Fusion *fusion, const Loop *loop) {
   const Target *target = fusion->job->target;
   bool is_wide = !loop->on_host && target->max_blocks >= INT32_MAX;
-  return LAUNCH_COST * (is_wide && fusion->phase == JOIN_ANY_POINTWISE ? 4 * (double)target->cores : 1);
+  return LAUNCH_COST *
+         (is_wide && fusion->phase == JOIN_ANY_POINTWISE ? 4 * (double)target->cores : 1);
 }
 
 static bool pays(const Fusion *fusion, const Member *producer) {
