@@ -6,9 +6,7 @@
 #include <stdlib.h>
 
 #define FUSE "convert-elementwise-to-linalg,linalg-fuse-elementwise-ops,canonicalize,cse"
-// Upstream takes its own ops first, so that only ours pass through our reading of loops.
-#define TO_UPSTREAM "convert-elementwise-to-linalg,npu-lower-to-upstream"
-#define TO_GENERICS "linalg-generalize-named-ops"
+#define TO_GENERICS "convert-elementwise-to-linalg,linalg-generalize-named-ops"
 // These two patterns make invalid views of a tensor with a size that turns out to be 0.
 #define SIMPLIFY                                                                                   \
   "canonicalize{disable-patterns=CollapseShapeOpMemRefCastFolder,"                                 \
@@ -130,7 +128,7 @@ static bool lower(Arena *arena, StockProgram *program, MlirOperation module, Mli
   isolate_entry(module, function);
   if (!run_pipeline(module, "symbol-dce") || !all_functions_defined(module) ||
       !has_no_eager_memory(module) ||
-      (lowering != NPU_KERNELS && !run_pipeline(module, TO_UPSTREAM)) ||
+      (lowering != NPU_KERNELS && !run_pipeline(module, "npu-lower-to-upstream")) ||
       (lowering == NPU_STOCK_FUSED && !run_pipeline(module, FUSE)) ||
       (lowering == NPU_STOCK_PERTURBED && !run_pipeline(module, TO_GENERICS)))
     return false;
