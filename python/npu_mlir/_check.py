@@ -158,11 +158,20 @@ class _Run:
     def run(self, inputs: list[Any]) -> Any:
         translator = copy.copy(self.checker.translator)
         translator.callees = [*map(self._shadowed, translator.calls, translator.callees)]
-        self.shadow.start(inputs)
+        self._if_memory_lasts(self.shadow.start, inputs)
         outputs = self.checker.call_for(translator).watched(self._watch).run(*inputs)
-        self.shadow.finish(outputs)
+        self._if_memory_lasts(self.shadow.finish, outputs)
         self.shadow.values.clear()
         return outputs
+
+    def _if_memory_lasts(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """A model that fits the device must not fail for the check's copies."""
+        try:
+            return step(*arguments)
+        except torch.OutOfMemoryError:
+            self.shadow.is_lost = True
+            self.shadow.values.clear()
+            return None
 
     def _shadowed(self, node: Node, callee: tuple[Any, ...]) -> tuple[Any, ...]:
         function, template, keywords, gives_sequence = callee
@@ -173,11 +182,11 @@ class _Run:
         def call(*operands: Any) -> Any:
             if node in self.shadow.agreed:  # The graph returns this number, which is no new call.
                 return function(*operands)
-            self.shadow.before_call(node, operands)
+            self._if_memory_lasts(self.shadow.before_call, node, operands)
             given = iter(operands)
             args = (next(given) if each is _C.OPERAND else each for each in template)
             result = function(*args, **(keywords or {}))
-            self.shadow.after_call(node, operands, result)
+            self._if_memory_lasts(self.shadow.after_call, node, operands, result)
             return result
 
         return call, (_C.OPERAND,) * count, None, gives_sequence
@@ -190,8 +199,9 @@ class _Run:
             self.seen.add(kernel)
         launch = self.launches.at(position, kernel)
         with checker.operands(launch, views, writes=False) as operands:
-            before = [*map(_copy, operands)]  # The kernel may write over its inputs.
-        return functools.partial(self._compare_launch, launch, views, before)
+            # The kernel may write over its inputs.
+            before = self._if_memory_lasts(list, map(_copy, operands))
+        return lambda: before and self._if_memory_lasts(self._compare_launch, launch, views, before)
 
     def _compare_launch(self, launch: Launch, views: list["_View"], before: list[Any]) -> None:
         checker = self.checker

@@ -156,6 +156,16 @@ def test_a_checked_training_step_is_the_usual_one():
     assert_same(*states)
 
 
+@pytest.mark.parametrize("step", ["_check._copy", "_check.difference", "_shadow.difference"])
+def test_a_check_that_runs_out_of_memory_lets_the_call_go_on(step, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(f"npu_mlir.{step}", fail)
+    got = compiled(two_layers, check=True)(*two_layers_inputs())
+    torch.testing.assert_close(got, two_layers(*two_layers_inputs()))
+
+
 def test_a_wrong_store_is_mended(monkeypatch, tmp_path):
     mistranslate(monkeypatch)
     x = ramp(3, 4)
