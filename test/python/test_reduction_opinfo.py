@@ -67,7 +67,8 @@ def check_sample(fn, tensors):
     for own, theirs, true in zip(ours, eager, exact, strict=True):
         assert_as_accurate(own, theirs, true)
         strides = zip(theirs.shape, own.stride(), theirs.stride(), strict=True)
-        assert not own.numel() or all(size == 1 or a == b for size, a, b in strides), "strides"
+        if own.numel() and not tally.left:  # Else some strides are PyTorch's predictions.
+            assert all(size == 1 or a == b for size, a, b in strides), "strides"
     torch.testing.assert_close(own_arguments, eager_arguments, equal_nan=True, rtol=0.02, atol=0.02)
     return tally
 
