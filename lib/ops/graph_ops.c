@@ -2,10 +2,10 @@
 
 const GraphOp GRAPH_OPS[] = {
 #define GRAPH_OP(name, operands, promotion, ...)                                                   \
-  {#name, operands, PROMOTE_##promotion, __VA_ARGS__},
+  {#name, operands, PROMOTE_##promotion, POINTWISE, __VA_ARGS__},
 #include "ops/graph_ops.def"
 #define REDUCTION_OP(name, form, operands, promotion, ...)                                         \
-  {#name, operands, PROMOTE_##promotion, __VA_ARGS__, form},
+  {#name, operands, PROMOTE_##promotion, form, __VA_ARGS__},
 #include "ops/reduction_ops.def"
 };
 const int GRAPH_OP_COUNT = COUNT(GRAPH_OPS);

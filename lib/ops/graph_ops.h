@@ -21,8 +21,8 @@ typedef enum { POINTWISE, REDUCES, ALONG_ROWS } GraphForm;
 typedef struct {
   const char *name, *operands;
   Promotion promotion;
-  const char *takes, *formula, *integer_formula;
   GraphForm form;
+  const char *takes, *formula, *integer_formula;
 } GraphOp;
 
 // The pointwise ops come first.
