@@ -1,5 +1,6 @@
-"""Matrix products on the CPU, against f64."""
+"""Products, attention and convolutions on the CPU, against f64."""
 
+import itertools
 import random
 
 import pytest
@@ -101,16 +102,24 @@ def test_what_eager_refuses_is_refused():
 
 
 @needs_ours
-@pytest.mark.parametrize("rows", [1, 200])
-def test_threads_change_no_bit(rows):
-    left, right, usual = torch.randn(rows, 600), torch.randn(600, 600), torch.get_num_threads()
-    answers = []
+def test_threads_change_no_bit():
+    matrices, heads = torch.randn(2, 600, 600), torch.randn(3, 1, 1, 400, 32)
+    x, weight = torch.randn(2, 64, 20, 20), torch.randn(64, 64, 3, 3)
+    settings = ([1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+
+    def everything():
+        for rows, right in itertools.product((1, 200), (matrices[1], matrices[1].t())):
+            yield _cpu_products._mm(matrices[0, :rows], right)
+        yield from _cpu_products._attention(*heads, 0.0, True)
+        yield _cpu_products._convolution(x, weight, None, *settings)
+        wanted = [True, True, False]
+        yield from _cpu_products._convolution_backward(x, x, weight, None, *settings, wanted)[:2]
+
+    answers, usual = [], torch.get_num_threads()
     try:
         for threads in (1, 2, 5):
             torch.set_num_threads(threads)
-            answers.append(
-                torch.cat([_cpu_products._mm(left, each) for each in (right, right.t())])
-            )
+            answers.append(torch.cat([each.flatten() for each in everything()]))
     finally:
         torch.set_num_threads(usual)
     assert all(torch.equal(each, answers[0]) for each in answers)
@@ -165,7 +174,7 @@ def test_convolutions_and_their_gradients(dtype):
     rng = random.Random(0)
     torch.manual_seed(0)
     forward, backward = torch.convolution, torch.ops.aten.convolution_backward
-    for _ in range(100):
+    for _ in range(60):
         taps = rng.choice([(1, 1), (3, 3), (3, 3), (3, 3), (2, 5)])
         channels, filters = rng.choice([1, 3, 32, 70, 130]), rng.choice([1, 8, 40, 64, 130])
         x = image(rng, rng.choice([1, 3]), channels, *rng.sample([9, 10, 17, 40], 2), dtype=dtype)

@@ -174,7 +174,8 @@ bool npuAttend(const NpuAttention *given) {
                    .most_rows = MOST_QUERIES,
                    .extra_bytes = (size_t)vectors * VECTOR_BYTES,
                    .context = &attention,
-                   .run = attend_part};
+                   .run = attend_part,
+                   .has_fixed_parts = true};
   return run_shares(&shares) && is_finite;
 }
 #else

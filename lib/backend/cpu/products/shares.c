@@ -22,7 +22,8 @@ static Tasks plan_tasks(const Shares *shares, int threads) {
   int64_t parts = ceil_div(shares->rows, shares->most_rows);
   int64_t panels = ceil_div(shares->columns, PANEL_COLUMNS);
   bool is_ragged = shares->columns % PANEL_COLUMNS && panels < 8 * (int64_t)threads;
-  while (!is_balanced(shares->batch * parts * (is_ragged ? 1 : panels), threads) &&
+  while (!shares->has_fixed_parts &&
+         !is_balanced(shares->batch * parts * (is_ragged ? 1 : panels), threads) &&
          shares->rows / (parts + 1) >= LEAST_SPLIT_ROWS)
     parts++;
   int64_t rows = ceil_div(ceil_div(shares->rows, parts), TILE_ROWS) * TILE_ROWS;

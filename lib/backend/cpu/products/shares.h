@@ -11,6 +11,7 @@ typedef struct {
   size_t extra_bytes;  // What each thread needs after its Scratch.
   const void *context; // For `run`.
   void (*run)(const void *context, int64_t item, Part part, Scratch *scratch);
+  bool has_fixed_parts; // The order of a sum depends on the part that its row is in.
 } Shares;
 
 // False if memory runs out.
