@@ -2,6 +2,7 @@
 
 import argparse
 import resource
+from typing import Any
 
 import torch
 import transformers
@@ -22,7 +23,8 @@ def main() -> None:
     names = (
         "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
     )
-    config = transformers.LlamaConfig(**dict(zip(names.split(), SHAPES[options.size], strict=True)))
+    shape: dict[str, Any] = dict(zip(names.split(), SHAPES[options.size], strict=True))
+    config = transformers.LlamaConfig(**shape)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
         tokens = torch.zeros(1, 2048, dtype=torch.int64)

@@ -158,7 +158,7 @@ static bool run_launch(Frame *frame, const Instruction *instruction) {
   const Launch *launch = &instruction->launch;
   bool on_device = device->launch && launch->number >= 0;
   const Ints *slots = on_device ? &launch->arguments : &instruction->operands;
-  const NpuTensor *tensors[slots->count];
+  const NpuTensor *tensors[slots->count + 1];
   for (int i = 0; i < slots->count; i++)
     tensors[i] = &frame->slots[slots->items[i]].tensor;
   if (on_device)

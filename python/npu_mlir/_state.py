@@ -209,7 +209,7 @@ class Undo(contextlib.ExitStack):
 
         A backward pass would free the caller's graph, and a write would become part of it.
         """
-        entries = [(names, name) for names, name in self.globals if name in names]
+        entries: list[Any] = [(names, name) for names, name in self.globals if name in names]
         for value in self.objects.values():
             if type(value) in (dict, OrderedDict, defaultdict):
                 entries += [(value, key) for key in value]

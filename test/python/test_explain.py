@@ -6,7 +6,6 @@ import random
 
 import pytest
 import torch
-import transformers
 from harness import ramp
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
@@ -130,6 +129,7 @@ def test_estimates_count_each_run_of_a_graph():
 
 
 def llama():
+    transformers = pytest.importorskip("transformers")
     config = transformers.LlamaConfig(
         hidden_size=16,
         intermediate_size=32,
@@ -223,7 +223,7 @@ def test_a_lazy_module_stays_lazy():
 def test_a_cache_does_not_grow(kind):
     model, ids = llama(), torch.arange(4)[None]
     sizes = {"max_cache_len": 8} if kind == "StaticCache" else {}
-    cache = getattr(transformers, kind)(config=model.config, **sizes)
+    cache = getattr(pytest.importorskip("transformers"), kind)(config=model.config, **sizes)
     model(ids[:, :3], past_key_values=cache)
     untouched = copy.deepcopy(cache)
     assert explain(model, ids[:, 3:], past_key_values=cache).ok

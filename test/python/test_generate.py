@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers
+
+transformers = pytest.importorskip("transformers")
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "guide.md").read_text()
 SECTION = GUIDE.partition("## Generate text with Hugging Face")[2].partition("\n## ")[0]
