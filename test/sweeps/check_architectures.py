@@ -5,6 +5,7 @@ from the f32 answer as eager's is.
 """
 
 import argparse
+import collections
 import gc
 import itertools
 import sys
@@ -16,42 +17,59 @@ from typing import Any
 import numpy
 import torch
 import transformers
-from architectures import ARCHITECTURES
+from architectures import ARCHITECTURES, Inputs
 from coverage_tally import Coverage
 from torch import Tensor
 
 PRECISIONS = ("f32", "bf16", "autocast")
 STEPS = ("inference", "training")
+# One ReLU that a rounding flips can make a tiny model's error on one batch several times larger.
+BATCHES = 32
+
+
+def _step(
+    function: Any, model: torch.nn.Module, inputs: Inputs, labels: Tensor, autocast: bool
+) -> dict[str, Tensor]:
+    """All that it gives or changes."""
+    model.zero_grad()
+    with torch.set_grad_enabled(model.training), torch.autocast("cpu", enabled=autocast):
+        outputs = function(inputs, labels if model.training else None)
+    seen = dict(zip(("logits", "loss"), reversed(outputs), strict=False))
+    if model.training:
+        seen["loss"].backward()
+    gradients = ((key, each.grad) for key, each in model.named_parameters())
+    seen |= {f"the gradient of {key}": each for key, each in gradients if each is not None}
+    return seen | {key: each.clone() for key, each in model.named_buffers()}
 
 
 def _observe(
     name: str, precision: str, step: str, wrap: Callable[..., Any], in_f32: bool = False
-) -> dict[str, Tensor]:
-    """All that the step gives or changes. `in_f32` keeps the rounded weights and inputs."""
-    model, inputs, labels = ARCHITECTURES[name].build()
+) -> dict[str, list[Tensor]]:
+    """Each tensor of each batch. `in_f32` keeps the rounded weights and inputs."""
+    architecture = ARCHITECTURES[name]
+    model = architecture.build()[0].train(step == "training")
     dtypes = [torch.bfloat16, torch.float32][: 1 + in_f32] if precision == "bf16" else []
     for dtype in dtypes:
         model.to(dtype)
-        inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
-    is_training = step == "training"
-    function = wrap(model.train(is_training))
-    torch.manual_seed(1)
-    numpy.random.seed(1)  # Speech models draw their masks from it.
-    with (
-        torch.set_grad_enabled(is_training),
-        torch.autocast("cpu", enabled=precision == "autocast" and not in_f32),
-    ):
-        outputs = function(inputs, labels if is_training else None)
-    seen = dict(zip(("logits", "loss"), reversed(outputs), strict=False))
-    if is_training:
-        seen["loss"].backward()
-    gradients = ((key, each.grad) for key, each in model.named_parameters())
-    seen |= {f"the gradient of {key}": each for key, each in gradients if each is not None}
-    return seen | dict(model.named_buffers())
+    function, seen = wrap(model), collections.defaultdict(list)
+    for seed in range(BATCHES):
+        torch.manual_seed(seed)
+        numpy.random.seed(seed)  # Speech models draw their masks from it.
+        inputs, labels = architecture.make_inputs(model.model, 2, architecture.extents[0])
+        for dtype in dtypes:
+            inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in inputs.items()}
+        autocast = precision == "autocast" and not in_f32
+        for key, each in _step(function, model, inputs, labels, autocast).items():
+            seen[key].append(each)
+    return seen
 
 
-def _distance(a: Tensor, b: Tensor) -> float:
-    return float((a.detach().double() - b.detach().double()).norm())
+def _joined(batches: list[Tensor]) -> Tensor:
+    return torch.stack(batches).detach().double()
+
+
+def _distance(a: list[Tensor], b: list[Tensor]) -> float:
+    return float((_joined(a) - _joined(b)).norm())
 
 
 @torch._dynamo.config.patch(use_numpy_random_stream=True)
@@ -63,16 +81,18 @@ def differences(name: str, precision: str, step: str, coverage: Coverage) -> lis
         return [f"only one has {key}" for key in got.keys() ^ want.keys()]
     is_f32 = precision == "f32"
     exact = want if is_f32 else _observe(name, precision, step, lambda model: model, in_f32=True)
-    sizes = {key: float(each.detach().double().norm()) for key, each in exact.items()}
+    sizes = {key: float(_joined(each).norm()) for key, each in exact.items()}
     # A gradient that is zero in theory, such as that of a bias before a norm, is only rounding.
     noise = 1e-2 * max((size for key, size in sizes.items() if "gradient" in key), default=0)
     found = []
     for key, theirs in want.items():
-        forms = [(x.dtype, x.shape, x.requires_grad, x.is_contiguous()) for x in (got[key], theirs)]
+        forms = [
+            (x.dtype, x.shape, x.requires_grad, x.is_contiguous()) for x in (got[key][0], theirs[0])
+        ]
         if forms[0] != forms[1]:
             found.append(f"{key} is {forms[0]}, and not {forms[1]}")
             continue
-        rounding = 0 if not theirs.is_floating_point() else 2e-5 if is_f32 else 2**-8
+        rounding = 0 if not theirs[0].is_floating_point() else 2e-5 if is_f32 else 2**-8
         size = max(sizes[key], noise) if "gradient" in key else sizes[key]
         allowed = 2 * _distance(theirs, exact[key]) + rounding * size
         if not (error := _distance(got[key], exact[key])) <= allowed:
