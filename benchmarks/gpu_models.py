@@ -34,6 +34,7 @@ WORKLOADS: dict[tuple[str, str], Callable[[], models.Subject]] = {
         for n in ("GPT-2 medium", "SmolLM2-360M")
     },
 }
+GENERATION = {(f"generate, {c} cache", "Qwen2.5-0.5B"): c for c in ("static", "dynamic")}
 SIDES: dict[str, Any] = {"ours": {"backend": "npu_mlir"}, "Inductor": {"mode": "reduce-overhead"}}
 
 
@@ -51,6 +52,22 @@ def step_of(subject: models.Subject, function: Callable[..., torch.Tensor]) -> C
 
     parameters = [*subject.model.parameters()]
     return train if subject.model.training else infer
+
+
+def generation(name: str, cache: str, side: str) -> Callable[[], Any]:
+    """64 tokens after prompts of changing lengths. CUDA graphs would overwrite a growing cache."""
+    from transformers import CompileConfig
+
+    with torch.device("cuda"):
+        model = models.language_model(name, BF16)
+        prompts = [torch.randint(3, 1000, (1, length)) for length in (96, 17, 50)]
+    backend = SIDES[side].get("backend", "inductor")
+    options = {"max_new_tokens": 64, "min_new_tokens": 64, "do_sample": False, "pad_token_id": 0}
+    if cache == "static":
+        options |= {"cache_implementation": cache, "compile_config": CompileConfig(backend=backend)}  # type: ignore[dict-item]
+    else:
+        model.forward = torch.compile(model.forward, backend=backend, dynamic=True)
+    return lambda: [model.generate(prompt, **options) for prompt in prompts]
 
 
 def seconds(step: Callable[[], Any], calls: int = 1) -> float:
@@ -91,25 +108,31 @@ def profile_of(step: Callable[[], Any]) -> str:
 def measure(key: tuple[str, str], options: Any, barrier: Any, turn: Any, rows: Any) -> None:
     warnings.simplefilter("ignore", FutureWarning)
     try:
-        with torch.device("cuda"):
-            subject = WORKLOADS[key]()
-        steps = {
-            side: step_of(subject, torch.compile(subject.function, **SIDES[side]))
-            for side in options.sides
-        }
-        facts = {side: warm_up(subject, step) for side, step in steps.items()}
+        if key in GENERATION:
+            steps = {side: generation(key[1], GENERATION[key], side) for side in options.sides}
+            facts = {side: {"first call": seconds(step)} for side, step in steps.items()}
+            rewind, calls = lambda: None, 1
+        else:
+            with torch.device("cuda"):
+                subject = WORKLOADS[key]()
+            steps = {
+                side: step_of(subject, torch.compile(subject.function, **SIDES[side]))
+                for side in options.sides
+            }
+            facts = {side: warm_up(subject, step) for side, step in steps.items()}
+            rewind, calls = subject.rewind, 20
     except Exception:
         traceback.print_exc()
-        steps, facts = {}, {}
+        steps, facts, calls = {}, {}, 0
     barrier.wait()
     with turn:
         rounds: dict[str, list[float]] = {side: [] for side in steps}
-        for side, step in [*steps.items()] * 5:
-            subject.rewind()
-            rounds[side].append(seconds(step, 20))
+        for side, step in [*steps.items()] * (5 if calls > 1 else 3):
+            rewind()
+            rounds[side].append(seconds(step, calls))
         for side, step in steps.items():
             facts[side]["seconds"] = statistics.median(rounds[side])
-            if options.profiles:
+            if options.profiles and calls > 1:
                 with open(
                     f"{options.profiles}/{'-'.join((*key, side))}.txt".replace(" ", "_").replace(
                         ",", ""
@@ -122,7 +145,7 @@ def measure(key: tuple[str, str], options: Any, barrier: Any, turn: Any, rows: A
 
 def row(key: tuple[str, str], facts: dict[str, dict[str, float]]) -> str:
     both = lambda name, form, unit=1: " / ".join(
-        format(side[name] * unit, form) for side in facts.values()
+        format(side[name] * unit, form) for side in facts.values() if name in side
     )
     times = [side["seconds"] for side in facts.values()] or [1.0]
     cells = (
@@ -143,7 +166,11 @@ def main() -> None:
     parser.add_argument("--sides", nargs="+", default=[*SIDES], choices=[*SIDES])
     parser.add_argument("--profiles", help="a folder for the list of each side's kernels")
     options = parser.parse_args()
-    keys = [key for key in WORKLOADS if any(word in " ".join(key) for word in options.only or [""])]
+    keys = [
+        key
+        for key in [*WORKLOADS, *GENERATION]
+        if any(word in " ".join(key) for word in options.only or [""])
+    ]
     context = multiprocessing.get_context("spawn")
     barrier, turn, rows = context.Barrier(len(keys)), context.Lock(), context.Manager().dict()
     workers = [

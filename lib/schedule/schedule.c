@@ -257,6 +257,9 @@ static void tile_columns_for_gpu(const Target *target, Schedule *schedule, int h
   // Blocks are few and short: narrow ones that load all at once beat a loop, or a second launch.
   int64_t width = lanes_extent(schedule, COLUMNS) < NARROW * target->cores ? NARROW / 2 : NARROW;
   schedule->lanes[COLUMNS].tile = columns = min64(columns, width);
+  int64_t innermost = axes_of(schedule, COLUMNS)->sizes[0];
+  if (innermost != DYNAMIC && innermost % columns == 0) // What follows the others is then a vector.
+    schedule->lanes[COLUMNS].count = 1;
   schedule->lanes[ROWS].tile = rows =
       covering(length, (2 * (int64_t)GPU_ROW >> halvings) / columns);
   schedule->warps = warps_for(columns * rows, columns * rows > GPU_ROW / 2 ? 32 : 16);

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from npu_mlir._mlir import ELEMENT_TYPES
+from npu_mlir._padding import padded_product
 
 aten = torch.ops.aten
 
@@ -84,6 +85,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         aten.log_sigmoid_forward.default: _log_sigmoid,
         aten.glu.default: _glu,
+        aten.mm.default: padded_product,
         aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),
         aten._prelu_kernel_backward.default: _prelu_backward,
         aten.stack.default: _stack,

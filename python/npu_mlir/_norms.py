@@ -204,6 +204,10 @@ def _batch_norm_of_running_statistics(call: Call) -> Results:
     )
     shift = _affine(-wide(call, "running_mean"), factor, _optional(call, "bias"))
     y = _affine(channels.x, channels.spread(factor), channels.spread(shift))
+    if not call.result[0].is_cpu:  # A device subtracts the mean first, and saves statistics.
+        deviation = channels.x - channels.spread(wide(call, "running_mean"))
+        y = _affine(deviation, channels.spread(factor), channels.optional("bias"))
+        return finish(call, y, *[None] * (len(call.result) - 1))
     if any(each.shape != (0,) for each in call.result[1:3]):
         raise Unsupported("it saves statistics")
     nothing = Term(y.body, y.body.op("full", [y.body.number(0)], "f32", (0,)))
@@ -241,6 +245,14 @@ def _batch_norm(call: Call) -> Results:
         element = call.reader.read(call.arguments[name]).element
         call.reader.write(call.arguments[name], new.to(element).value)
     return finish(call, y, mean, scale)
+
+
+@translates("cudnn_batch_norm")
+def _cudnn_batch_norm(call: Call) -> Results:
+    if call.arguments["training"] or call.arguments["running_mean"] is None:
+        raise Unsupported("its gradient needs what cuDNN saves")
+    arguments = {**call.arguments, "eps": call.arguments["epsilon"]}
+    return _batch_norm_of_running_statistics(call._replace(arguments=arguments))
 
 
 @translates("native_batch_norm_backward")

@@ -21,7 +21,7 @@ OPS_IN_A_LAUNCH = 4  # Roughly.
 LEAST_STEPS = 8  # Fewer are launched as fast as a recording and its copies.
 # For each step. A device that allocates more keeps the host waiting anyway, and one that copies
 # more loses what replay gains.
-MOST_ALLOCATED, MOST_COPIED = 32 << 20, 2 << 20
+MOST_ALLOCATED, MOST_COPIED = 32 << 20, 4 << 20
 WAITS = {torch.Tag.data_dependent_output, torch.Tag.cudagraph_unsafe}
 COPIES = (aten._to_copy.default, aten.copy_.default, aten.copy.default)
 
@@ -41,6 +41,10 @@ def _can_be_recorded(node: Node, device: torch.device) -> bool:
         return False
     if node.op != "call_function" or node.target is operator.getitem:
         return True
+    if node.target is aten.as_strided_.default:  # Pools restride their own result so.
+        source = node.all_input_nodes[0]
+        effects = _calls.effects_of(source, _tensors(source))
+        return effects is not None and effects.aliases == [None]
     tags = set(getattr(node.target, "tags", ()))
     if torch.Tag.dynamic_output_shape in tags and node.target is not aten.index.Tensor:
         return False

@@ -232,18 +232,30 @@ static void print_early_loads(const Stager *stager) {
   }
 }
 
+// A GPU's tile should keep the layout of its large operands, and the last load decides.
+static bool is_loaded_first(const Stager *stager, int n) {
+  const Printer *printer = stager->printer;
+  const Node *node = node_at(stager->body, n);
+  return stager->passes.needed[n] && node->op == OP_INPUT && !is_steady(printer, node) &&
+         !blocks_loop(printer->target) && printer->loop->reduced &&
+         printer->dims[n] == 1U << dim_on(&printer->schedule, REDUCED);
+}
+
 // Every load comes before the first store, since a destination may be an input too.
 static void print_straight(const Stager *stager) {
   Printer *printer = stager->printer;
   print_early_loads(stager);
   print_wait(printer);
   for (int n = 0; n < stager->body->nodes.count; n++)
+    if (is_loaded_first(stager, n))
+      print_node(printer, n, "");
+  for (int n = 0; n < stager->body->nodes.count; n++)
     if (is_reduction(&stager->passes, n))
       line(printer, "v%d = %s", n,
            folded(stager, n, contribution(stager, n), reduced_tile(printer)));
     else if (stager->passes.needed[n] && is_steady(printer, node_at(stager->body, n)))
       print_empty_reload(printer, n);
-    else if (stager->passes.needed[n])
+    else if (stager->passes.needed[n] && !is_loaded_first(stager, n))
       print_node(printer, n, "");
   if (printer->loop->reduced) {
     print_stores(stager, false);
