@@ -23,7 +23,7 @@ def check(function, *arguments, tolerance=1e-5, left=0):
             torch.testing.assert_close(got.double(), expected, rtol=tolerance, atol=tolerance)
         assert got.stride() == expected.stride() and got.dtype == arguments[0].dtype
         if left == 0:
-            assert not npu_mlir.explain(function, *arguments, target="cuda").left_to_pytorch
+            assert not npu_mlir.explain(function, *arguments, target="cuda").left
 
 
 def weights(*shape, device, dtype=torch.float32):
