@@ -24,8 +24,6 @@ workspace:
   strided_load: 4
   strided_store: 4
   arith.divf: 4
-  math.exp: 4
-  math.log: 4
   linalg.index: 4
   tensor.extract: 12
   arith.select: 4

@@ -23,14 +23,10 @@ workspace:
   transposed: 4
   strided_load: 32 # Each element gets an aligned block of its own.
   strided_store: 96
-  byte_result: 13
+  byte_result: 16
   arith.cmpi: 4
   arith.xori: 4
   arith.select: 4
-  math.roundeven: 8
-  math.trunc: 8
-  math.exp: 4
-  math.log: 4
   linalg.index: 4
   tensor.extract: 4
   npu.reduce: 8

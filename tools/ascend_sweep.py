@@ -76,6 +76,10 @@ class Job(NamedTuple):
     layouts: tuple[Any, ...]
     operands: list[Any]  # A dtype for a tensor, or a scalar.
 
+    def tensors(self) -> list[Any]:
+        """Enough to compile with, since the code has the sizes and strides."""
+        return [torch.empty(1, dtype=x) if isinstance(x, torch.dtype) else x for x in self.operands]
+
     def code(self, halvings: int) -> str:
         return kernels_of(self.source).in_triton(self.kernel, self.layouts, 0, halvings)
 
@@ -233,12 +237,11 @@ def model_jobs(name: str) -> Iterator[Job]:
 
 
 def through_triton(job: Job) -> dict[str, Any]:
-    operands = [torch.empty(1, dtype=x) if isinstance(x, torch.dtype) else x for x in job.operands]
     error = ""
     for halvings in _triton.HALVINGS:
         with without_device.for_ascend(job.target) as done:
             try:
-                _triton._import.__wrapped__(job.code(halvings)).run(*operands)
+                _triton._import.__wrapped__(job.code(halvings)).run(*job.tensors())
             except Exception as refusal:
                 error = error or " ".join(
                     re.findall(r"(?:rror|Assertion).{0,110}", str(refusal))[-3:]

@@ -60,6 +60,12 @@ set_up_python() {
     build/jax/bin/pip install -q -r tools/requirements-jax.txt
     cp tools/requirements-jax.txt build/jax/
   fi
+  if ! cmp -s tools/requirements-ascend.txt build/triton-ascend/requirements-ascend.txt; then
+    step "Installing triton-ascend into build/triton-ascend"
+    rm -rf build/triton-ascend
+    $VENV/pip install -q --no-deps --no-compile --target build/triton-ascend -r tools/requirements-ascend.txt
+    cp tools/requirements-ascend.txt build/triton-ascend/
+  fi
   build -DNPU_PYTHON=ON -DNPU_WERROR=ON -DNPU_ASSERTIONS=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   echo "$PWD/build/python" >"$($VENV/python -c 'import site; print(site.getsitepackages()[0])')/npu_mlir.pth"
 }
@@ -147,6 +153,8 @@ test_all() {
   suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
   suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
   suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function,contract,cpu_kernels}.py -k 'not billion'
+  suite "pytest, with triton-ascend" env PYTHONPATH="$PWD/build/triton-ascend" \
+    $VENV/python -m pytest -q --junitxml=build/results.xml test/ascend
   suite "pytest, on PyTorch 2.10" tools/check_oldest.sh --junitxml=build/results.xml test/python/test_{backend,contract,extension}.py
   lint
   summarize

@@ -131,6 +131,7 @@ def rewrites() -> Iterator[Check]:
         "a fused multiply-add": (lambda a, b: torch.add(a, b, alpha=1 / 3), real * 2, 0),
         "the sign of -0 + 0": (lambda x: torch.copysign(x, x * -0.0 + 0.0), real, 0),
         "rounding through bf16": (lambda x: x.bfloat16().float() - x, real, 0),
+        "rounding to even": (lambda x: (x * 4).bfloat16().float().round(), real, 0),
         "wrapping through int8": (lambda n: n.to(torch.int8).to(torch.int32), whole, 0),
         "a quotient of large integers": (lambda n: n // 7, whole, 0),
         "a remainder of large floats": (lambda x: (x * 1e9).fmod(0.7), real, 0),

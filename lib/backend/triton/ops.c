@@ -115,9 +115,21 @@ static const char *any_formula(const Body *body, const Node *node, const void *c
   return integer_reduction_formula(body, node);
 }
 
+// triton-ascend 3.2 has only stubs in `libdevice`. Adding 2^23 rounds to a whole number.
+static const char *rounding_formula(const Body *body, const Node *node, const void *context) {
+  (void)body, (void)context;
+  if (node->op == OP_ROUNDEVEN)
+    return "abs(a) < 0x1p23 ? copysign(abs(a) + 0x1p23 - 0x1p23, a) : a";
+  return node->op == OP_TRUNC ? "a < 0 ? ceil(a) : floor(a)" : NULL;
+}
+
 Loop *triton_expand(Arena *arena, const Loop *loop, const Target *target) {
-  loop = expand_loop(arena, loop, any_formula, target);
-  return is_ascend(target) ? ascend_expand(arena, loop, target) : (Loop *)loop;
+  Loop *expanded = expand_loop(arena, loop, any_formula, target);
+  if (!is_ascend(target))
+    return expanded;
+  // Each kind of formula uses ops that the other replaces.
+  expanded = expand_loop(arena, ascend_expand(arena, expanded, target), rounding_formula, NULL);
+  return ascend_expand(arena, expanded, target);
 }
 
 const char *triton_constant(Arena *arena, NpuType type, Bits bits) {
@@ -231,6 +243,8 @@ static const char *arithmetic_pattern(const Target *target, const Body *body, co
   bool is_shift = node->op == OP_SHLI || node->op == OP_SHRSI; // ascend_expand has guarded those.
   if (needs_no_guard(body, node) || (is_shift && is_ascend(target)))
     return UNGUARDED_PATTERNS[node->op];
+  if ((node->op == OP_EXP || node->op == OP_LOG) && is_ascend(target)) // The chip's own.
+    return node->op == OP_EXP ? "tl.exp($a)" : "tl.log($a)";
   if (node->op == OP_DIVF && is_a5(target)) // Its own multiplies by a constant's reciprocal.
     return "libdevice.div_rn($a, $b)";
   if (node->type == NPU_F32 && F32_PATTERNS[node->op])
