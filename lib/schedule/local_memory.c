@@ -40,10 +40,14 @@ static int64_t transfer_bytes(const Planner *planner, int operand) {
   bool is_dense_down = schedule->rank > 1 &&
                        axes_of(schedule, ROWS)->steps[schedule->lanes[ROWS].first][operand] == 1;
   bool is_output = operand >= planner->loop->inputs.count;
-  if (along != 0 && along != 1)
-    bytes += is_output       ? workspace->strided_store
-             : is_dense_down ? bytes * workspace->transposed / 4
-                             : workspace->strided_load;
+  if (along == 0 || along == 1)
+    return buffer_bytes(planner, dims, bytes);
+  if (is_output)
+    bytes += workspace->strided_store;
+  else if (is_dense_down && loop_operand(planner->loop, operand)->type != NPU_BOOL)
+    bytes += bytes * workspace->transposed / 4;
+  else // A narrow element keeps its padding when it is widened.
+    bytes += workspace->strided_load * (bytes < 4 ? 4 : 1);
   return buffer_bytes(planner, dims, bytes);
 }
 
