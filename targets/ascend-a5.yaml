@@ -6,7 +6,7 @@ cores: 56
 local_memory: 253952
 alignment: 32
 # test/python/test_ascend.py gives bishengir-compile each op on each of these types.
-element_types: [i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f16, bf16, f32]
+element_types: [i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f16, bf16, f32, f8E4M3FN, f8E5M2]
 scalar_types: [i32, i64, f32]
 # The runtime's coreDim is 16 bits wide (triton-ascend's migration guide).
 max_blocks: 65535

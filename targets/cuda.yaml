@@ -1,6 +1,6 @@
 # NVIDIA GPUs, through Triton. The figures are an H100 SXM's. docs/triton.md says what ran there.
 name: cuda
-element_types: [i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f16, bf16, f32, f64]
+element_types: [i1, i8, i16, i32, i64, ui8, ui16, ui32, ui64, f16, bf16, f32, f64, f8E4M3FN, f8E5M2]
 scalar_types: [i32, i64, f32, f64]
 # As cuDeviceGetAttribute gives them: MULTIPROCESSOR_COUNT, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN and
 # MAX_GRID_DIM_X. The first two only size tiles, so other GPUs take the same kernels.

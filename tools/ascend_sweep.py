@@ -170,6 +170,11 @@ def layout_jobs() -> Iterator[Job]:
             function = f"""func.func @f(%x: {t}, %y: {t}) -> {t} {{
               %r = npu.maximum %x, %y : ({t}, {t}) -> {t}
               return %r : {t} }}"""
+            if name.startswith("f8"):  # It is only converted.
+                wide = f"tensor<{size}xf32>"
+                function = f"""func.func @f(%x: {wide}) -> {t} {{
+                  %r = npu.convert_element_type %x : ({wide}) -> {t}
+                  return %r : {t} }}"""
             yield from module_job(f"{t}, {layout}", target, function, STRIDES[layout])
 
 

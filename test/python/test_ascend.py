@@ -119,6 +119,16 @@ def test_claimed_types_are_accepted(target):
           return %r : tensor<999x{t}>
         }}"""
         for t in element_types(target)
+        if not t.startswith("f8")
+    )
+    program += "".join(
+        f"""func.func @f{t}(%x: tensor<999xf32>) -> (tensor<999x{t}>, tensor<999xbf16>) {{
+          %r = npu.convert_element_type %x : (tensor<999xf32>) -> tensor<999x{t}>
+          %s = npu.convert_element_type %r : (tensor<999x{t}>) -> tensor<999xbf16>
+          return %r, %s : tensor<999x{t}>, tensor<999xbf16>
+        }}"""
+        for t in element_types(target)
+        if t.startswith("f8")
     )
     kernels = export(program, target)
     assert len(kernels) == len(element_types(target))

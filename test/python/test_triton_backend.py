@@ -285,6 +285,16 @@ def test_kernels_that_stay_refused_run_in_pytorch_with_one_warning(monkeypatch):
     assert sum("Triton" in str(each.message) for each in warned) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("target", ["cuda", "ascend-a5"])
+def test_fp8_is_stored_and_read(target, dtype, launches):
+    x = ramp(30, 40) * 77
+    small = compiled(lambda x: (x * 0.5).to(dtype), target)(x)
+    assert torch.equal(small.view(torch.uint8), (x * 0.5).to(dtype).view(torch.uint8))
+    assert torch.equal(compiled(lambda x: x.float() + 1, target)(small.T), small.T.float() + 1)
+    assert len(launches) == 2
+
+
 def test_norms_and_their_gradients():
     def loss(x, w):
         return (torch.nn.functional.layer_norm(x, (40,), w).log_softmax(-1) * x).mean()

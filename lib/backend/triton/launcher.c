@@ -152,6 +152,15 @@ static const char *blocks_text(const Printer *printer, Number blocks) {
              : blocks.text;
 }
 
+// A body converts fp8 with integer work, so a kernel takes its bytes, which any device can load.
+static const char *passed_arguments(const Printer *printer) {
+  Text names = text_new(printer->arena);
+  for (int i = 0; i < printer->kernel->arguments.count; i++)
+    text_print(&names, "%sarg%d%s", i ? ", " : "", i,
+               is_fp8(printer->kernel->arguments.items[i].type) ? ".view(torch.int8)" : "");
+  return names.data;
+}
+
 static void print_launches(Printer *printer) {
   const Schedule *schedule = &printer->schedule;
   Text added = text_new(printer->arena), options = text_new(printer->arena);
@@ -178,7 +187,7 @@ static void print_launches(Printer *printer) {
     text_print(&options, ", num_warps=%d", schedule->warps);
   if (printer->checks_indices && !has_fault_flag(printer)) // Triton drops assertions otherwise.
     text_print(&options, ", debug=True, sanitize_overflow=False");
-  line(printer, "arguments = [%s%s]", argument_list(printer, "arg"), added.data);
+  line(printer, "arguments = [%s%s]", passed_arguments(printer), added.data);
   Text grids = text_new(printer->arena);
   FOR_EACH (launch, printer->launches)
     text_print(&grids, "%s(%s, %s)", grids.length ? ", " : "", launch->name,

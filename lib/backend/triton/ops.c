@@ -7,10 +7,12 @@
 #include <math.h>
 
 static const char *const TYPE_NAMES[NPU_NO_TYPE] = {
-    [NPU_BOOL] = "int1",   [NPU_I8] = "int8",     [NPU_I16] = "int16",   [NPU_I32] = "int32",
-    [NPU_I64] = "int64",   [NPU_U8] = "uint8",    [NPU_U16] = "uint16",  [NPU_U32] = "uint32",
-    [NPU_U64] = "uint64",  [NPU_INDEX] = "int64", [NPU_F16] = "float16", [NPU_BF16] = "bfloat16",
-    [NPU_F32] = "float32", [NPU_F64] = "float64",
+    [NPU_BOOL] = "int1",          [NPU_I8] = "int8",     [NPU_I16] = "int16",
+    [NPU_I32] = "int32",          [NPU_I64] = "int64",   [NPU_U8] = "uint8",
+    [NPU_U16] = "uint16",         [NPU_U32] = "uint32",  [NPU_U64] = "uint64",
+    [NPU_INDEX] = "int64",        [NPU_F16] = "float16", [NPU_BF16] = "bfloat16",
+    [NPU_F32] = "float32",        [NPU_F64] = "float64", [NPU_F8E4M3FN] = "float8_e4m3fn",
+    [NPU_F8E5M2] = "float8_e5m2", // Only in `torch`.
 };
 
 const char *triton_type(NpuType type) { return TYPE_NAMES[type]; }

@@ -72,7 +72,7 @@ static const char *constant_text(Arena *arena, NpuType type, Bits bits) {
 static const char *signless_tensor(const Printer *printer, int operand) {
   int argument = printer->kernel->passed_as.items[operand];
   NpuType type = printer->kernel->arguments.items[argument].type;
-  return format(printer->arena, TYPES[type].is_unsigned ? "arg%d.view(torch.%s)" : "arg%d",
+  return format(printer->arena, TYPES[type].signless != type ? "arg%d.view(torch.%s)" : "arg%d",
                 argument, torch_type(TYPES[type].signless));
 }
 
