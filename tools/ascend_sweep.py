@@ -120,7 +120,7 @@ def recording(label: str) -> Iterator[list[Job]]:
 
     torch.compiler.reset()
     with (
-        mock.patch.object(_backend, "compile_module", compile_for_all),
+        mock.patch.object(_devices, "compile_module", compile_for_all),
         mock.patch.object(_devices, "_runs_triton", lambda _device: True),
         mock.patch.object(_triton, "obstacle", lambda _device: None),
     ):

@@ -229,7 +229,9 @@ static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halv
   int64_t rows = max64(WARP_TILE / columns, 1); // Short rows stay within one warp.
   schedule->lanes[COLUMNS].tile = columns;
   schedule->lanes[ROWS].tile = rows;
-  schedule->warps = warps_for(columns * rows, is_whole && columns > GPU_STEP ? 32 : 16);
+  // Rows that are walked again get large blocks, so that fewer of them compete for the cache.
+  int lanes_to_a_thread = columns <= GPU_STEP ? 16 : is_whole ? 32 : 8;
+  schedule->warps = warps_for(columns * rows, lanes_to_a_thread);
   if (is_whole && columns >= GPU_TILE && is_product(schedule)) {
     schedule->lanes[ROWS].tile = rows = columns <= 2 * (int64_t)GPU_TILE ? 2 : 1;
     schedule->warps = warps_for(columns, 32);

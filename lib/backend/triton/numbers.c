@@ -6,6 +6,8 @@
 
 #include <inttypes.h>
 
+enum { SMALL_STRIDE = 8 };
+
 const char *in_launcher(const Printer *printer, Number number) {
   return number.text && !printer->arguments ? number.text
                                             : format(printer->arena, "%" PRId64, number.value);
@@ -102,7 +104,8 @@ Number operand_stride(const Printer *printer, int operand, int dim) {
     dense = number_product(printer, operand_size(printer, operand, inner), dense);
   if (!tensor || tensor->strides[dim] == dense.value)
     return dense;
-  if (is_static(printer->kernel))
+  // Given a small stride as a number, triton-ascend pads one buffer; else all that follow from it.
+  if (is_static(printer->kernel) || tensor->strides[dim] <= SMALL_STRIDE)
     return constant_number(tensor->strides[dim]);
   return variable(printer, tensor->strides[dim],
                   format(printer->arena, "arg%d.stride(%d)", argument, dim));
