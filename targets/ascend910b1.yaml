@@ -25,6 +25,7 @@ workspace:
   strided_store: 96
   byte_result: 16
   arith.cmpi: 4
+  arith.divsi: 8
   arith.xori: 4
   arith.select: 4
   linalg.index: 4

@@ -306,10 +306,10 @@ def stored_jobs(folder: Path, name: str, make: Callable[[], Iterable[Job]]) -> l
     return [Job(*fields) for fields in pickle.loads(path.read_bytes())]
 
 
-def parts_of(group: str) -> dict[str, Callable[[], Iterable[Job]]]:
+def parts_of(group: str, models: list[str] | None) -> dict[str, Callable[[], Iterable[Job]]]:
     if group != "models":
         return {group: GROUPS[group]}
-    names = importlib.import_module("architectures").ARCHITECTURES
+    names = models or importlib.import_module("architectures").ARCHITECTURES
     return {name: functools.partial(model_jobs, name) for name in names}
 
 
@@ -326,6 +326,7 @@ def main() -> int:
     parser.add_argument("groups", nargs="+", choices=[*GROUPS, "models"])
     parser.add_argument("--compiler", choices=["triton", "hfusion"], default="triton")
     parser.add_argument("--folder", type=Path, default=TESTS.parent / "build" / "ascend-sweep")
+    parser.add_argument("--models", nargs="+", help="only these architectures")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     log = options.folder / f"{options.compiler}.jsonl"
@@ -333,7 +334,7 @@ def main() -> int:
     through = through_triton if options.compiler == "triton" else through_hfusion
     seen: dict[str, dict[str, Any]] = {}
     for group in options.groups:
-        for name, make in parts_of(group).items():
+        for name, make in parts_of(group, options.models).items():
             for job in stored_jobs(options.folder, name, make):
                 key = hashlib.sha256(
                     f"{job.target}{text_of(job, options.compiler)}".encode()

@@ -94,7 +94,7 @@ static MlirAttribute read_types(const Setting *setting, TypeSet *types) {
     if (type == NPU_NO_TYPE)
       return NO_ATTRIBUTE(fail(word->location,
                                "unknown type '%s'; the types are i1, i8, i16, i32, i64, ui8, ui16, "
-                               "ui32, ui64, f16, bf16, f32 and f64",
+                               "ui32, ui64, f16, bf16, f32, f64, f8E4M3FN and f8E5M2",
                                word->text));
     *types |= type_bit(type);
   }

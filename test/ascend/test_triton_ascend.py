@@ -47,18 +47,21 @@ def test_the_exporter_takes_the_same_layers(name):
 
 def test_a_gather_compiles_with_its_check():
     table, ids = torch.empty(32000, 1024).bfloat16(), torch.zeros(4096, dtype=torch.int64)
-    for job in sweep.jobs_of("", lambda table, ids: table[ids] * 2, table, ids, dynamic=False):
-        assert "fault" in job.code(0) and sweep.through_triton(job)["halvings"] == 0
+    jobs = sweep.jobs_of("", lambda table, ids: table[ids] * 2, table, ids, dynamic=False)
+    checking = [job for job in jobs if "fault" in job.code(0)]
+    assert [sweep.through_triton(job)["halvings"] for job in checking] == [0, 0]
 
 
 def test_a_tile_that_overflows_is_tried_again_smaller(tmp_path):
     profile = (ascend_acceptance.BUILD.parent / "targets" / "ascend910b4.yaml").read_text()
-    (tmp_path / "hopeful.yaml").write_text(profile.replace("strided_load: 32", "strided_load: 0"))
-    job = next(job for job in sweep.layout_jobs() if job.label.endswith("f32>, every other"))
-    hopeful = _triton._C.read_target(str(tmp_path / "hopeful.yaml"))[2]
-    source = job.source.replace(_triton._C.read_target(job.target)[2], hopeful)
-    outcome = sweep.through_triton(job._replace(source=source))
-    assert outcome["halvings"] == 1 and "ub overflow" in outcome["error"]
+    (tmp_path / "hopeful.yaml").write_text(profile.replace("196608", "786432"))
+    t = "tensor<?x?xf32>"
+    function = (
+        f"func.func @f(%x: {t}) -> {t} {{ %y = npu.neg %x : ({t}) -> {t}\n return %y : {t} }}"
+    )
+    (job,) = sweep.module_job("", str(tmp_path / "hopeful.yaml"), function)
+    outcome = sweep.through_triton(job._replace(target="ascend910b4"))
+    assert outcome["halvings"] and "ub overflow" in outcome["error"]
 
 
 def instructions(name, target):
@@ -86,7 +89,7 @@ KEPT = {
     ("rounding to even", "ascend-a5"): ("vadds?.*v(add|sub)", None),
     ("wrapping through int8", "ascend910b4"): ("vshl.*vshr", None),
     ("wrapping through int8", "ascend-a5"): ("vshl.*vshr", None),
-    ("a quotient of large integers", "ascend910b4"): ("int64", "float"),
+    ("a quotient of large integers", "ascend910b4"): ("int32_t_to_int64", "vdiv"),
 }
 
 

@@ -31,8 +31,8 @@ func.func @scale(%x: tensor<?xbf16>, %s: tensor<f64>) -> tensor<?xbf16> {
 
 // The Ascend's own remainder goes through a quotient, so it gets a formula.
 // CHECK-LABEL: def exact_kernel_0(
-// CHECK: tl.sqrt_rn(
-// CHECK: tl.div_rn(
+// GPU: tl.sqrt_rn(
+// GPU: tl.div_rn(
 // GPU: libdevice.fmod(
 // NPU-NOT: fmod
 // CHECK-LABEL: def exact_kernel_0_launch(

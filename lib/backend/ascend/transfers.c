@@ -92,9 +92,17 @@ typedef struct {
   int rank;
   unsigned axes; // The printer's.
   const char *counts[2], *steps[2];
-  int64_t sizes[2];
-  bool is_dense; // Its last step is 1, and none goes backwards.
+  int64_t sizes[2], known[2]; // Of the tile; and the counts that are the same in each, or 0.
+  bool is_dense;              // Its last step is 1, and none goes backwards.
 } Box;
+
+static int64_t known_count(const Schedule *schedule, int dim) {
+  Lanes lanes = schedule->lanes[dim];
+  int64_t extent = axes_extent(axes_of(schedule, dim), lanes.first, lanes.count);
+  if (lanes.tile == 1 || (extent != DYNAMIC && extent && extent % lanes.tile == 0))
+    return lanes.tile;
+  return extent != DYNAMIC && extent < lanes.tile ? extent : 0;
+}
 
 static Box box_of(Tiler *tiler, int operand, unsigned dims) {
   const Schedule *schedule = &tiler->schedule;
@@ -108,6 +116,7 @@ static Box box_of(Tiler *tiler, int operand, unsigned dims) {
     int64_t step = origin < 0 ? 1 : axes_of(schedule, dim)->steps[first][operand];
     box.axes |= 1U << printed_axis(tiler, dim);
     box.counts[box.rank] = tiler->counts[dim];
+    box.known[box.rank] = known_count(schedule, dim);
     box.sizes[box.rank] = schedule->lanes[dim].tile;
     box.steps[box.rank++] = origin < 0 ? "%c1" : print_step(tiler, access, origin);
     is_forward &= step > 0;
@@ -121,13 +130,14 @@ typedef struct {
   const char *zeros, *ones, *counts, *shape, *window;
 } Spelling;
 
-// The A5's compiler crashes on a `?` that it finds to be 1, so that is spelt out.
+// The A5's compiler fails on a `?` that it finds to be constant, so that is spelt out.
 static Spelling spelling_of(const Tiler *tiler, const Box *box) {
   bool is_flat = box->rank == 1;
   Text counts = text_new(arena_of(tiler)), shape = text_new(arena_of(tiler));
   for (int dim = 0; dim < box->rank; dim++) {
-    text_print(&counts, dim ? ", %s" : "%s", box->sizes[dim] == 1 ? "1" : box->counts[dim]);
-    text_print(&shape, box->sizes[dim] == 1 ? "1x" : "?x");
+    const char *known = format(arena_of(tiler), "%" PRId64, box->known[dim]);
+    text_print(&counts, dim ? ", %s" : "%s", box->known[dim] ? known : box->counts[dim]);
+    text_print(&shape, "%sx", box->known[dim] ? known : "?");
   }
   text_print(&shape, "%s", box->element);
   Spelling spelt = {is_flat ? "0" : "0, 0", is_flat ? "1" : "1, 1", counts.data, shape.data};
@@ -319,7 +329,7 @@ static void print_scatter(Tiler *tiler, const Box *box, Printed tile) {
       printer->depth++;
     }
   const char *element = print_lane(tiler, tile);
-  Box single = {box->access, box->element, print_lane_offset(tiler, box), 1, .sizes = {1}};
+  Box single = {box->access, box->element, print_lane_offset(tiler, box), 1, .known = {1}};
   Spelling spelt = spelling_of(tiler, &single);
   const char *one = print_value(printer, "tensor.empty() : tensor<%s>", spelt.shape);
   one = print_value(printer, "tensor.insert %s into %s[%%c0] : tensor<%s>", element, one,
@@ -354,18 +364,18 @@ void print_tile_store(Tiler *tiler, int output) {
 
 Printed print_padded(Tiler *tiler, Printed value, int dim, Printed filler) {
   Printer *printer = &tiler->printer;
-  Lanes lanes = tiler->schedule.lanes[dim];
-  int64_t extent = axes_extent(axes_of(&tiler->schedule, dim), lanes.first, lanes.count);
+  int64_t known = known_count(&tiler->schedule, dim);
   value = print_as(printer, value, filler.type, all_axes(printer));
-  if (extent != DYNAMIC && extent && extent % lanes.tile == 0)
+  if (known == tiler->schedule.lanes[dim].tile)
     return value;
   Printed padded = print_as(printer, filler, filler.type, all_axes(printer));
   const char *other = format(arena_of(tiler), "%" PRId64, tiler->schedule.lanes[1 - dim].tile);
-  const char *sizes =
-      format(arena_of(tiler), "[0, 0] [%s, %s] [1, 1]", dim == ROWS ? tiler->counts[dim] : other,
-             dim == ROWS ? other : tiler->counts[dim]);
-  const char *part = format(arena_of(tiler), dim == ROWS ? "tensor<?x%sx%s>" : "tensor<%sx?x%s>",
-                            other, TYPES[filler.type].name);
+  const char *count = known ? format(arena_of(tiler), "%" PRId64, known) : tiler->counts[dim];
+  const char *size = known ? count : "?";
+  const char *sizes = format(arena_of(tiler), "[0, 0] [%s, %s] [1, 1]", dim == ROWS ? count : other,
+                             dim == ROWS ? other : count);
+  const char *part = format(arena_of(tiler), "tensor<%sx%sx%s>", dim == ROWS ? size : other,
+                            dim == ROWS ? other : size, TYPES[filler.type].name);
   const char *whole = printed_type(printer, value);
   const char *kept =
       print_value(printer, "tensor.extract_slice %s%s : %s to %s", value.name, sizes, whole, part);

@@ -249,7 +249,8 @@ static const char *arithmetic_pattern(const Target *target, const Body *body, co
     return node->op == OP_EXP ? "tl.exp($a)" : "tl.log($a)";
   if (node->op == OP_DIVF && is_a5(target)) // Its own multiplies by a constant's reciprocal.
     return "libdevice.div_rn($a, $b)";
-  if (node->type == NPU_F32 && F32_PATTERNS[node->op])
+  // On an Ascend they are the same instructions, and triton-ascend 3.2 crashes on a scalar's.
+  if (node->type == NPU_F32 && F32_PATTERNS[node->op] && !is_ascend(target))
     return F32_PATTERNS[node->op];
   if (PATTERNS[node->op])
     return PATTERNS[node->op];
