@@ -54,7 +54,7 @@ def test_a_gather_compiles_with_its_check():
 
 def test_a_tile_that_overflows_is_tried_again_smaller(tmp_path):
     profile = (ascend_acceptance.BUILD.parent / "targets" / "ascend910b4.yaml").read_text()
-    (tmp_path / "hopeful.yaml").write_text(profile.replace("196608", "786432"))
+    (tmp_path / "hopeful.yaml").write_text(profile.replace("196608", "3145728"))
     t = "tensor<?x?xf32>"
     function = (
         f"func.func @f(%x: {t}) -> {t} {{ %y = npu.neg %x : ({t}) -> {t}\n return %y : {t} }}"
