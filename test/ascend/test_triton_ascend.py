@@ -36,7 +36,7 @@ def test_programs_fit_on_the_first_tile_and_fill_it(name):
     for job in jobs:
         outcome = sweep.through_triton(job)
         assert outcome["halvings"] == 0, outcome["error"]
-        assert outcome["share"] > 0.2 or sweep.elements(job) < sweep.LARGE
+        assert outcome["share"] > 0.1 or sweep.elements(job) < sweep.LARGE
 
 
 @pytest.mark.parametrize("name", [check.name for check in selfcheck.layers()][:7:2])

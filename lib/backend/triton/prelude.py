@@ -113,7 +113,8 @@ def write_back(given: torch.Tensor, written: torch.Tensor) -> None:
 
 def launch(grids: list[Any], arguments: list[Any], device: torch.device, **options: Any) -> Any:
     """Runs each kernel on its number of blocks. Gives each as compiled, with what it was given."""
-    options["enable_fp_fusion"] = False
+    if device.type != "npu":  # triton-ascend ignores it, and 3.2 prints a warning.
+        options["enable_fp_fusion"] = False
     if device.type == "cuda":
         options["enable_reflect_ftz"] = False  # Or the math library flushes subnormals.
     is_host = device.type == "cpu"  # In Triton's interpreter.
