@@ -110,7 +110,7 @@ def recording(label: str) -> Iterator[list[Job]]:
         compiled = []
         for target in TARGETS:
             with mock.patch.object(_devices, "_driver", functools.partial(driver, target)):
-                own = settings._replace(target=target, moves_convolutions=False)
+                own = settings._replace(target=target, moves_convolutions=False, check=False)
                 compiled.append(real_compile(module, own, *rest, **options))
 
         def run(*inputs: Any) -> Any:

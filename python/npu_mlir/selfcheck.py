@@ -244,7 +244,7 @@ def compare(got: Tensor, want: Tensor, ulps: int, slack: float = 0) -> None:
 
 def run(check: Check, device: torch.device, target: str | None) -> None:
     torch.compiler.reset()
-    options: dict[str, Any] = {"target": target}
+    options: dict[str, Any] = {"target": target, "check": False}  # It would hide a wrong kernel.
     compiled = torch.compile(check.function, backend=backend, options=options)
     given, reference = check.calls(lambda x: x.to(device)), check.calls(lambda x: x)
     for arguments, on_cpu in zip(given, reference, strict=True):
