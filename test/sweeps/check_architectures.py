@@ -94,6 +94,8 @@ def differences(name: str, precision: str, step: str, coverage: Coverage) -> lis
             continue
         rounding = 0 if not theirs[0].is_floating_point() else 2e-5 if is_f32 else 2**-8
         size = max(sizes[key], noise) if "gradient" in key else sizes[key]
+        if key.endswith("running_mean"):  # It too may be zero in theory, after another norm.
+            size = max(size, 1e-2 * sizes[key.replace("mean", "var")])
         allowed = 2 * _distance(theirs, exact[key]) + rounding * size
         if not (error := _distance(got[key], exact[key])) <= allowed:
             found.append(f"{key} is off by {error:.1e}, more than {allowed:.1e}")
