@@ -196,9 +196,18 @@ def written_as_data(module: GraphModule) -> list[int]:
     return [i for i, each in enumerate(inputs) if each is not None and _storage(each) in hidden]
 
 
+def _returns_reshaped_twice(module: GraphModule) -> bool:
+    """AOTAutograd gives two objects for `x` and `x.t_()`, where eager has one."""
+    if not any(_changes_shape(_name(node)) for node in module.graph.nodes):
+        return False
+    outputs = map(_strided_example, module.graph.output_node().all_input_nodes)
+    identities = [id(each) for each in outputs if each is not None]
+    return len(set(identities)) < len(identities)
+
+
 def misleads_autograd(module: GraphModule) -> bool:
     """Whether it writes where AOTAutograd's functional graph would part from eager."""
-    if any(map(_is_impure_custom_op, module.graph.nodes)):
+    if any(map(_is_impure_custom_op, module.graph.nodes)) or _returns_reshaped_twice(module):
         return True
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
     storages = collections.Counter(_storage(each) for each in inputs if each is not None)

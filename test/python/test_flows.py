@@ -193,6 +193,12 @@ def test_shapes_changed_in_place(wrap):
     return wrap(fn)(x, whole(6)), x
 
 
+@flow(in_kernels=False)
+def test_a_tensor_reshaped_in_place_stays_one_object(wrap):
+    first, second = wrap(lambda x: (y := x * 2, y.t_()))(whole(2, 3))
+    return first, first is second
+
+
 @flow
 def test_a_custom_view_follows_later_writes(wrap):
     def fn(x):
