@@ -21,7 +21,8 @@ def check(function, *arguments, tolerance=1e-5, left=0):
         for _ in range(5):
             got = ours(*arguments)
             torch.testing.assert_close(got.double(), expected, rtol=tolerance, atol=tolerance)
-        assert got.stride() == expected.stride() and got.dtype == arguments[0].dtype
+        eager = function(*arguments)
+        assert (got.stride(), got.dtype) == (eager.stride(), eager.dtype)
         if left == 0:
             assert not npu_mlir.explain(function, *arguments, target="cuda").left
 
