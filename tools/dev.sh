@@ -130,6 +130,8 @@ suite() {
   skipped=$((skipped + counts[2]))
 }
 
+workers() { echo $(($(nproc) > 4 ? 4 : $(nproc))); }
+
 lit() { $VENV/python $LLVM/lit -sv --no-progress-bar --xunit-xml-output=build/results.xml "$@"; }
 
 # Python itself is not built with ASan, whose runtime must come first. It frees little at exit, so
@@ -151,7 +153,7 @@ test_all() {
   suite "lit, through stock mlir-opt and the plugin" lit -Ddriver=plugin test
   configure_and_build build/sanitized -DNPU_SANITIZE=ON -DNPU_PYTHON=ON -DPython_EXECUTABLE="$PWD/$VENV/python"
   suite "lit, under ASan, UBSan and the leak checker" lit -Dbuild=build/sanitized test
-  suite "pytest" $VENV/python -m pytest -q --junitxml=build/results.xml
+  suite "pytest" $VENV/python -m pytest -q -n "$(workers)" --dist worksteal --junitxml=build/results.xml
   suite "pytest, under ASan and UBSan" sanitized_pytest test/python/test_{extension,function,contract,cpu_kernels}.py -k 'not billion'
   suite "pytest, with triton-ascend" env PYTHONPATH="$PWD/build/triton-ascend" \
     $VENV/python -m pytest -q --junitxml=build/results.xml test/ascend

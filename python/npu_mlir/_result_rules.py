@@ -120,6 +120,23 @@ def _contiguous(_: Arguments, results: Any) -> Any:
     return _each(results, lambda each: in_order(each, range(each.ndim)))
 
 
+@_rule("roll")
+def _roll(arguments: Arguments, result: Tensor) -> Tensor:
+    """The CPU joins two slices for each dimension, so `cat` picks the layout."""
+    rolled, shifts, dims = arguments["self"], arguments["shifts"], arguments["dims"]
+    if rolled.device.type != "cpu" or rolled.ndim not in (4, 5) or not dims:
+        return result
+    sizes, strides = _layout(rolled)
+    if 0 in sizes:
+        return result
+    rolled = rolled.new_empty_strided(sizes, strides)
+    for shift, dim in zip(hints(shifts), dims, strict=True):
+        start = -shift % sizes[dim]
+        parts = rolled.narrow(dim, start, sizes[dim] - start), rolled.narrow(dim, 0, start)
+        rolled = torch.cat(parts, dim)
+    return _laid_out(result, _layout(rolled))
+
+
 def _suggested_order(image: Tensor) -> Sequence[int]:
     is_plain = suggest_memory_format(image) == torch.contiguous_format
     return range(image.ndim) if is_plain else channels_last(image.ndim)
