@@ -92,3 +92,19 @@ def test_results_have_eagers_layout(op, thorough):
         if got != want:
             problems.append(f"{describe(tensors)} {sample.kwargs}: {got} is not {want}")
     assert not problems, report(problems)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.roll(1, 1) + 1,
+        lambda x: x.roll((2, 0), (3, 2)) + 1,
+        lambda x: torch.stack((x[0].transpose(0, 2), x[1].transpose(0, 2).double()), -1) + 1,
+        lambda x: torch.stack((x[..., 0], x[..., 1] * 2), -1) + 1,
+    ],
+)
+def test_joined_slices_of_a_channels_last_image(function):
+    image = torch.randn(4, 3, 5, 6).contiguous(memory_format=torch.channels_last)
+    torch.compiler.reset()
+    got, expected = torch.compile(function, backend="npu_mlir")(image), function(image)
+    assert torch.equal(got, expected) and got.stride() == expected.stride()
