@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(npu-mlir VERSION 0.1.0 LANGUAGES C CXX)
+project(npu-mlir VERSION 0.2.0 LANGUAGES C CXX)
 
 option(NPU_STATIC_MLIR "Link MLIR and LLVM into libNPU and hide their symbols, as the wheel does" OFF)
 option(NPU_PYTHON "Build the Python extension" OFF)
