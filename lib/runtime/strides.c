@@ -84,6 +84,19 @@ static bool find_strides(NpuTensor *to, const NpuTensor *from) {
   return true;
 }
 
+// Eager's `squeeze` and `unsqueeze` keep the strides of the other dimensions of size 1, by which
+// later ops tell whether a tensor is channels-last.
+static void keep_unit_strides(NpuTensor *to, const NpuTensor *from) {
+  for (int dim = 0, own = 0; dim < to->rank; dim++) {
+    while (own < from->rank && from->sizes[own] == 1 && to->sizes[dim] != 1)
+      own++;
+    if (own < from->rank && from->sizes[own] == to->sizes[dim])
+      to->strides[dim] = from->strides[own++];
+    else if (to->sizes[dim] != 1)
+      return;
+  }
+}
+
 static bool broadcast(NpuTensor *to, const NpuTensor *from, const ViewRule *rule) {
   for (int dim = to->rank, own = from->rank; dim-- > 0;) {
     int64_t size = --own < 0 ? 1 : from->sizes[own];
@@ -121,7 +134,11 @@ ViewOutcome take_view(NpuTensor *to, const NpuTensor *from, const ViewRule *rule
   case VIEW_RESHAPE:
     if (!find_sizes(to, from, rule, dynamic_dims))
       return VIEW_INVALID;
-    return find_strides(to, from) ? VIEW_TAKEN : VIEW_NEEDS_COPY;
+    if (!find_strides(to, from))
+      return VIEW_NEEDS_COPY;
+    if (tensor_elements(from))
+      keep_unit_strides(to, from);
+    return VIEW_TAKEN;
   case VIEW_PERMUTE:
     for (int dim = 0; dim < to->rank; dim++) {
       to->sizes[dim] = from->sizes[rule->entries[dim]];

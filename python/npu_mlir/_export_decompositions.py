@@ -109,13 +109,19 @@ def _named(names: str) -> dict[Any, Callable[..., Any]]:
     return dict(get_decompositions([getattr(aten, name) for name in names.split()]))
 
 
+def _is_always_translated(op: Any) -> bool:
+    """The others become kernels only at some sizes, or on some devices."""
+    sometimes = ("attention", "index_copy", "cudnn")
+    return _ops.is_translated(op) and not any(word in op.name() for word in sometimes)
+
+
 @functools.cache
 def export_decompositions() -> dict[Any, Callable[..., Any]]:
     offered = {**core_aten_decompositions(), **_named(BEYOND_CORE)}
     table = {
         op: parts
         for op, parts in offered.items()
-        if not (_ops.is_translated(op) or _views.is_view(op) or op in _linalg.TRANSLATORS)
+        if not (_is_always_translated(op) or _views.is_view(op) or op in _linalg.TRANSLATORS)
         and "upsample" not in op.name()
     }
     table |= {op: functools.partial(_on_floats, parts) for op, parts in _named(RESIZINGS).items()}
