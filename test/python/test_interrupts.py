@@ -86,7 +86,11 @@ def test_at_each_moment_of_a_call_that_writes():
     assert moment > 3
 
 
-def test_a_signal_stops_a_graph_at_its_next_call():
+def test_a_signal_stops_a_graph_at_its_next_call(request):
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     library = torch.library.Library("interrupts", "FRAGMENT")
     library.define("press(Tensor x) -> Tensor")
     library.impl("press", lambda x: (_thread.interrupt_main(), x + 1)[1], "CPU")

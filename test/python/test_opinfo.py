@@ -16,7 +16,13 @@ TRAINED = [op for op in OPS if op.supports_autograd and torch.float32 in op.back
 ASSEMBLED = {"cat": aten.cat, "stack": aten.cat, "constant_pad_nd": aten.constant_pad_nd}
 
 
+# These need f64 or give no dimensions, so the default target runs them in the host's loops.
+ON_HOST = {"double", "float_power", "scalar_tensor"}
+
+
 def _ran_in_a_kernel(op, tally):
+    if op.full_name in ON_HOST:
+        return tally.ops > 0
     left = [getattr(each, "overloadpacket", None) for each in tally.left]
     return ASSEMBLED.get(op.name, op) not in left and tally.launches > 0
 
@@ -28,7 +34,8 @@ def test_samples_agree_with_eager(op, thorough):
     for dtype in (each for each in DTYPES if each in op.dtypes):
         torch.manual_seed(0)
         samples = list(cases(op, dtype))
-        for fn, tensors, sample in samples if thorough else choose.choices(samples, k=2):
+        takes_all = thorough or op.name == "round"  # Most of its samples have no rows.
+        for fn, tensors, sample in samples if takes_all else choose.choices(samples, k=2):
             want = tree_leaves(fn(*(tensor.clone() for tensor in tensors)))
             if op.name == "logit" and dtype in (torch.float16, torch.bfloat16):  # See docs/ops.md.
                 want = [fn(tensors[0].float()).to(dtype)]

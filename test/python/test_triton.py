@@ -173,8 +173,8 @@ def test_a_gpu_grid_fills_its_blocks(count: int, side: int, blocks: int) -> None
 
 
 def test_strides_become_constants_past_the_argument_limit(tmp_path: Path) -> None:
-    outputs = [torch.zeros(8, 12)[::2, ::3] for _ in range(60)]
-    body = [f"%r{i} = arith.negf %a : f32" for i in range(60)]
+    outputs = [torch.zeros(8, 12)[::2, ::3] for _ in range(70)]
+    body = [f"%r{i} = arith.negf %a : f32" for i in range(70)]
     case = Case([ramp(4, 4)], outputs, body, dynamic=True)
     code = code_for(case.lowered(), "ascend910b4", *case.operands)
     parameters = re.findall(r"def npu_pointwise\((.*)\)", code)[0].split(", ")
