@@ -57,6 +57,7 @@ void NPUDialect::initialize() {
 #define GET_OP_LIST
 #include "NPUOps.cpp.inc"
       >();
+  // NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): MLIR's lambda captures nothing.
   addTypes<ObjectType>();
   addGraphOps(*this);
   addInterfaces<Inliner>();

@@ -160,7 +160,8 @@ static PyObject *choose(Recordings *self, Sighting *call) {
 
 static PyObject *enter(Recordings *self, const Sighting *call, PyObject *staged) {
   size_t bytes = sizeof *call->addresses * (size_t)self->count;
-  const char **addresses = self->made_count < MOST_RECORDINGS ? malloc(bytes + 1) : NULL;
+  const char **addresses =
+      self->made_count < MOST_RECORDINGS ? (const char **)malloc(bytes + 1) : NULL;
   if (!addresses)
     Py_RETURN_NONE;
   memcpy((void *)addresses, (const void *)call->addresses, bytes);

@@ -212,8 +212,8 @@ static void print_wait(Printer *printer) {
 }
 
 // Loads weights while the kernels before still run. A kernel of few tiles also warms the GPU's
-// cache with its large inputs and its counters, or it would queue for them behind the weights of later
-// kernels.
+// cache with its large inputs and its counters, or it would queue for them behind the weights of
+// later kernels.
 static void print_early_loads(const Stager *stager) {
   Printer *printer = stager->printer;
   const Loop *loop = printer->loop;
@@ -226,7 +226,8 @@ static void print_early_loads(const Stager *stager) {
     const Access *input = &loop->inputs.items[node->detail];
     if (is_steady(printer, node)) {
       print_node(printer, n, "");
-    } else if (warms && input->kind == ACCESS_ELEMENT && (!access_axes(input) || access_axes(input) == every_axis(loop))) {
+    } else if (warms && input->kind == ACCESS_ELEMENT &&
+               (!access_axes(input) || access_axes(input) == every_axis(loop))) {
       print_warming_load(printer, (int)node->detail);
     }
   }
