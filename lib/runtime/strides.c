@@ -94,6 +94,8 @@ static void keep_unit_strides(NpuTensor *to, const NpuTensor *from) {
       to->strides[dim] = from->strides[own++];
     else if (to->sizes[dim] != 1)
       return;
+    else if (own == from->rank)
+      to->strides[dim] = 1;
   }
 }
 

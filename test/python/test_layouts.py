@@ -101,6 +101,7 @@ def test_results_have_eagers_layout(op, thorough):
         lambda x: x.roll((2, 0), (3, 2)) + 1,
         lambda x: torch.stack((x[0].transpose(0, 2), x[1].transpose(0, 2).double()), -1) + 1,
         lambda x: torch.stack((x[..., 0], x[..., 1] * 2), -1) + 1,
+        lambda x: torch.stack((x[..., 0] * -1, x[..., 1].char(), x[..., 0] * 2), -1),
     ],
 )
 def test_joined_slices_of_a_channels_last_image(function):
