@@ -2,6 +2,7 @@
 # Sets up, builds and tests npu-mlir on Debian 12 or later. Everything goes into build/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+. tools/debian.sh
 
 USAGE="usage: tools/dev.sh COMMAND
   demo        show the three core faults before and after, and run them (no PyTorch)
@@ -17,20 +18,6 @@ VENV=build/venv/bin
 BUILD_PACKAGES=(build-essential cmake ninja-build python3 python3-dev libmlir-22-dev mlir-22-tools
   llvm-22-dev llvm-22-tools clang-22 libyaml-dev libjansson-dev zlib1g-dev libzstd-dev)
 TEST_PACKAGES=(git libdnnl2 python3-venv clang-format-22 clang-tidy-22 libclang-rt-22-dev)
-
-step() { printf '\n==> %s\n' "$*"; }
-
-install_packages() {
-  local missing=() as_root=()
-  for package in "$@"; do
-    dpkg-query -W -f='${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
-  step "Installing ${missing[*]}"
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -q
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "${missing[@]}"
-}
 
 # configure_and_build FOLDER [CMAKE OPTION]...
 configure_and_build() {

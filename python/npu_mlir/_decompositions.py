@@ -56,7 +56,7 @@ def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
     shape = [*tensors[0].shape]
     dim %= len(shape) + 1
     if dim == len(shape):
-        return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim).contiguous()
+        return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
     return torch.cat(tensors, dim).view(*shape[:dim], len(tensors), *shape[dim:])
 
 

@@ -70,8 +70,12 @@ def may_overlap_itself(tensor: torch.Tensor) -> bool:
     return False
 
 
+def storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
 def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+    return storage_of(a) == storage_of(b)
 
 
 def _numbers(tensor: torch.Tensor) -> list[Any]:

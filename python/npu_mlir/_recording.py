@@ -8,6 +8,7 @@ from torch import Tensor
 
 from npu_mlir import _host, _layouts, _triton
 from npu_mlir._capture import Pool
+from npu_mlir._layouts import storage_of
 
 
 class Unrecordable(Exception):
@@ -22,10 +23,6 @@ class _View(NamedTuple):
     sizes: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     offset: int = 0
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
 
 
 def _root_of(result: Tensor) -> Tensor:
@@ -94,18 +91,18 @@ class Recording:
         holders: dict[int, list[int]] = {}
         for i, each in enumerate(inputs):
             if isinstance(each, Tensor):
-                holders.setdefault(_storage(each), []).append(i)
+                holders.setdefault(storage_of(each), []).append(i)
         sources = [*inputs]
         for position, result in enumerate(results):
             if not isinstance(result, Tensor):
                 self.results.append(result)
                 continue
-            if _storage(result) not in holders:
-                holders[_storage(result)] = [len(sources)]
+            if storage_of(result) not in holders:
+                holders[storage_of(result)] = [len(sources)]
                 sources.append(_root_of(result))
                 self.roots.append(sources[-1].detach())
                 self.copied_count += position < public
-            first, *others = holders[_storage(result)]
+            first, *others = holders[storage_of(result)]
             source = sources[first]
             if others or result.dtype != source.dtype or result.is_neg() or result.is_conj():
                 raise Unrecordable("a result shares memory in an unusual way")

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from npu_mlir import _C, _calls, _layouts, _triton
 from npu_mlir._capture import Pool, other_threads_rest
+from npu_mlir._layouts import storage_of
 from npu_mlir._recording import Recording, Unrecordable
 from npu_mlir._translate import CPU, Translator
 
@@ -60,14 +61,14 @@ def _written_storages(nodes: Sequence[Node]) -> Iterator[int]:
     for node in nodes:
         effects = _calls.effects_of(node, []) if node.op == "call_function" else None
         for tensor in _tensors(*effects.writes) if effects else ():
-            yield tensor.untyped_storage()._cdata
+            yield storage_of(tensor)
 
 
 def _role(given: Any, example: Any, written: set[int]) -> str | None:
     """As python/extension/recordings.c reads it."""
     if not isinstance(given, Tensor):
         return {bool: "i", int: "i", float: "r"}.get(type(given))
-    is_written = example.untyped_storage()._cdata in written
+    is_written = storage_of(example) in written
     if given.device != example.device or given.device == CPU:
         return "h" if example.device == CPU and not is_written else None
     stays = isinstance(given if given._base is None else given._base, torch.nn.Parameter)
@@ -114,7 +115,7 @@ class Replayer:
         examples = (node.meta.get("val") for node in self.graph.find_nodes(op="placeholder"))
         roles = [_role(*pair, written) for pair in zip(inputs, examples, strict=True)]
         constants = _tensors(*self.graph.find_nodes(op="get_attr"))
-        if all(roles) and not any(x.untyped_storage()._cdata in written for x in constants):
+        if all(roles) and not any(storage_of(x) in written for x in constants):
             self.roles = "".join(map(str, roles))
             self.index = _C.Recordings(self.roles, self.steps * MOST_COPIED)
 

@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
 from npu_mlir._calls import is_custom, nodes_in
-from npu_mlir._layouts import are_apart, are_same_view, may_overlap_itself
+from npu_mlir._layouts import are_apart, are_same_view, may_overlap_itself, storage_of
 
 aten = torch.ops.aten
 
@@ -141,10 +141,6 @@ def _writes(module: GraphModule) -> list[tuple[Node, torch.Tensor]]:
     return [(node, each) for node, each in zip(nodes, examples, strict=True) if each is not None]
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 def _example(node: Node) -> Any:
     return node.meta.get("example_value")
 
@@ -167,7 +163,9 @@ def _narrows(node: Node, written: Any) -> bool:
 
 def _reads_what_it_writes(node: Node, written: Any) -> bool:
     sources = map(_strided_example, nodes_in((node.args[1:], node.kwargs)))
-    shared = [each for each in sources if each is not None and _storage(each) == _storage(written)]
+    shared = [
+        each for each in sources if each is not None and storage_of(each) == storage_of(written)
+    ]
     if shared and _name(node) == "setitem":
         index = map_arg(node.args[1], _example)
         if not any(map(torch.is_tensor, tree_leaves(index))):
@@ -178,8 +176,8 @@ def _reads_what_it_writes(node: Node, written: Any) -> bool:
 
 def _is_through_data(write: Node) -> bool:
     node: Any = write.args[0]
-    storage = _storage(_example(node))
-    while (example := _strided_example(node)) is not None and _storage(example) == storage:
+    storage = storage_of(_example(node))
+    while (example := _strided_example(node)) is not None and storage_of(example) == storage:
         if _name(node) == "_get_data_attr":
             return True
         node = next(iter(node.all_input_nodes), None)
@@ -190,10 +188,10 @@ def written_as_data(module: GraphModule) -> list[int]:
     """The inputs that the graph writes to, but only through `.data`."""
     storages: dict[bool, set[int]] = {False: set(), True: set()}
     for node, written in _writes(module):
-        storages[_is_through_data(node)].add(_storage(written))
+        storages[_is_through_data(node)].add(storage_of(written))
     hidden = storages[True] - storages[False]
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
-    return [i for i, each in enumerate(inputs) if each is not None and _storage(each) in hidden]
+    return [i for i, each in enumerate(inputs) if each is not None and storage_of(each) in hidden]
 
 
 def _returns_reshaped_twice(module: GraphModule) -> bool:
@@ -210,14 +208,14 @@ def misleads_autograd(module: GraphModule) -> bool:
     if any(map(_is_impure_custom_op, module.graph.nodes)) or _returns_reshaped_twice(module):
         return True
     inputs = map(_strided_example, module.graph.find_nodes(op="placeholder"))
-    storages = collections.Counter(_storage(each) for each in inputs if each is not None)
+    storages = collections.Counter(storage_of(each) for each in inputs if each is not None)
     computed = (_strided_example(node) for node in module.graph.nodes if node.op != "placeholder")
     records = any(
         each is not None and each.requires_grad and _has_history(each) for each in computed
     )
     return any(
         may_overlap_itself(written)
-        or storages[_storage(written)] > 1
+        or storages[storage_of(written)] > 1
         or _reads_what_it_writes(node, written)
         or (records and _is_through_data(node))  # Eager's backward pass sees the new values.
         for node, written in _writes(module)
