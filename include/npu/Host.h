@@ -16,7 +16,8 @@ typedef struct {
   bool (*readNumber)(void *self, void *object, NpuType type, int64_t *bits);
   // A result of the last call is not of its declared type. Gives one that is.
   void *(*replaceResult)(void *self, int number, int position, void *object);
-  // A result of the last call is not in its declared order. Kernels take it as it is.
+  // A result of the last call is not in its declared order. Kernels take it as it is. The position
+  // -1 - n says that a call with unknown effects has given its operand n other strides.
   bool (*noteLayout)(void *self, int number, int position, const NpuTensor *tensor);
   // An object for a view of `tensor->owner`. If `isTracked`, it may be written or kept, so the host
   // must know it for a view.

@@ -92,6 +92,7 @@ typedef struct {
   int number;
   VEC(CallResult) results;
   bool only_numbers;
+  bool is_known; // If not, no layout that it leaves behind is taken on trust.
 } Call;
 
 typedef struct {

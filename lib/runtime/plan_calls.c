@@ -52,7 +52,8 @@ bool add_call(Planner *planner, MlirOperation op) {
   Call *call = &instruction.call;
   *call = (Call){.number = attribute(op, "number").ptr ? (int)integer_attribute(op, "number") : 0,
                  .results = {NEW(planner->arena, CallResult, result_count(op)), result_count(op)},
-                 .only_numbers = is_number_call(op)};
+                 .only_numbers = is_number_call(op),
+                 .is_known = call_is_known(op)};
   for (int i = 0; i < result_count(op); i++)
     add_call_result(planner, op, i, &call->results.items[i]);
   if (!planner->plan->first_call) {

@@ -15,6 +15,11 @@ static bool describe_result(const Frame *frame, const CallResult *planned) {
          set_scalar(slot, planned->shape->type, (Bits)bits);
 }
 
+static bool note_layout(Frame *frame, const Call *call, int position, const NpuTensor *tensor) {
+  return frame->device->host->noteLayout(frame->device->self, call->number, position, tensor) ||
+         STOP(frame, "the call failed");
+}
+
 // What a call really gives wins over its declared type.
 static bool take_result(Frame *frame, const Call *call, int position) {
   const NpuDevice *device = frame->device;
@@ -30,8 +35,23 @@ static bool take_result(Frame *frame, const Call *call, int position) {
       return STOP(frame, "result %d of the call is not of its declared type", position);
   }
   return !planned->layout || lies_in_order(tensor, planned->layout->order) ||
-         device->host->noteLayout(device->self, call->number, position, tensor) ||
-         STOP(frame, "the call failed");
+         note_layout(frame, call, position, tensor);
+}
+
+// A tensor that no kernel reads may still decide the layout of a result, as in `zeros_like`.
+static bool check_unread_result(Frame *frame, const Call *call, int position) {
+  const CallResult *planned = &call->results.items[position];
+  NpuTensor now = {.owner = frame->slots[planned->object].tensor.owner};
+  return !planned->layout || !frame->device->host->describe(frame->device->self, &now) ||
+         !has_shape(&now, planned->shape) || lies_in_order(&now, planned->layout->order) ||
+         note_layout(frame, call, position, &now);
+}
+
+static bool check_operand(Frame *frame, const Call *call, int position, const NpuTensor *before) {
+  NpuTensor now = {.owner = before->owner};
+  return before->rank < 2 || !frame->device->host->describe(frame->device->self, &now) ||
+         !has_shape(&now, before) || have_same_layout(&now, before) ||
+         note_layout(frame, call, -1 - position, &now);
 }
 
 bool run_call(Frame *frame, const Instruction *instruction) {
@@ -51,7 +71,12 @@ bool run_call(Frame *frame, const Instruction *instruction) {
     slot->owns = true;
   }
   for (int i = 0; i < call->results.count; i++)
-    if (call->results.items[i].slot != NO_SLOT && !take_result(frame, call, i))
+    if (call->results.items[i].slot != NO_SLOT
+            ? !take_result(frame, call, i)
+            : !call->is_known && !check_unread_result(frame, call, i))
+      return false;
+  for (int i = 0; !call->is_known && i < instruction->operands.count; i++)
+    if (!check_operand(frame, call, i, operands[i]))
       return false;
   return true;
 }

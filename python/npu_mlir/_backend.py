@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch._C._autograd import CreationMeta, _get_creation_meta, _set_creation_meta
-from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.exc import SkipFrame, TorchDynamoException
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule, Node
 
@@ -192,6 +193,9 @@ def _compile_with_autograd(
 
 def compile_graph(module: GraphModule, inputs: Sequence[Any], settings: Settings) -> Runnable:
     _devices.read_target(settings.target)  # A wrong one is the user's to mend, whatever the graph.
+    # With `fullgraph`, Dynamo would raise an error where it cannot skip.
+    if _routes.misleads_dynamo(module) and not InstructionTranslator.current_tx().one_graph:
+        raise SkipFrame("npu_mlir leaves the function to PyTorch")
     if _routes.needs_eager(module, inputs if settings.needs_memory else []):
         return module.forward
     compiler = _compile_with_autograd if _routes.needs_autograd(module) else _compile_directly

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from npu_mlir import _C, _calls, _layouts, _predictions
+from npu_mlir import _C, _calls, _layouts, _predictions, _views
 from npu_mlir._translate import CPU, Translator, source_line
 
 aten = torch.ops.aten
@@ -95,6 +95,13 @@ def _pick(value: Any, position: int) -> Any:
     return value[position] if isinstance(value, list | tuple) else value
 
 
+def _base(node: Node) -> Node:
+    """The node that has made this one's memory."""
+    while _views.is_view(node.target) or _calls.writes_first_argument(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
 class _Surprises:
     """What to do when a call gives something else than tracing predicted."""
 
@@ -136,14 +143,16 @@ class _Surprises:
         real = {(self.calls[number], position): order for number, position, order in seen}
         outputs: Any = self.module.graph.output_node().args[0]
         compiled = set(self.compiled)
+        for call, position in real:
+            if position < 0:  # That tensor has its real layout already.
+                compiled.discard(_calls.nodes_in((call.args, call.kwargs))[-1 - position])
         values = _predictions.predict_again(self.module, real)
         orders = {}
+        bases = {node: _base(node) for node in outputs if isinstance(node, Node)}
         for i, node in enumerate(outputs):
-            if (
-                isinstance(node, Node)
-                and node in compiled
-                and not _calls.writes_first_argument(node)
-            ):
+            base = bases.get(node) if isinstance(node, Node) else None
+            # A copy of one view would no longer share its memory with the others.
+            if base in compiled and [*bases.values()].count(base) == 1:
                 order = _layouts.dense_order(values[node])
                 if order is not None and order != _layouts.dense_order(node.meta["val"]):
                     orders[i] = order
@@ -159,6 +168,7 @@ class _Surprises:
         seen = tuple(
             (number, position, tuple(_layouts.order_of([0] * len(strides), strides)))
             for number, position, strides in surprises
+            if position >= 0 or _calls.is_custom(self.calls[number].target)  # Tracing knows `t_`.
         )
         results = [*outputs]
         for i, order in self.orders(seen).items():

@@ -9,7 +9,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node, map_arg
 
-from npu_mlir._calls import bind_values
+from npu_mlir._calls import bind_values, nodes_in
 from npu_mlir._layouts import is_hinted
 from npu_mlir._result_rules import in_order, predictor_of, rule_of
 from npu_mlir._torch_npu import cast_options
@@ -53,7 +53,10 @@ def corrected(mode: Any) -> Iterator[None]:
 def predict_again(
     module: GraphModule, real: dict[tuple[Node, int], tuple[int, ...]]
 ) -> dict[Node, Any]:
-    """Each node's value, given the real order of the dimensions of some results."""
+    """Each node's value, given the real order of the dimensions of some results.
+
+    The position -1 - n stands for a call's operand n, to which it has given other memory.
+    """
     values = {node: node.meta.get("val") for node in module.graph.nodes}
     mode = next(each.fake_mode for each in values.values() if isinstance(each, FakeTensor))
     changed: set[Node] = set()
@@ -70,7 +73,11 @@ def predict_again(
                 values[node] = op(*args, **kwargs)
                 changed.add(node)
             for (call, position), order in real.items():
-                if call is node and isinstance(values[node], torch.Tensor):
+                if call is node and position < 0:
+                    operand = nodes_in((node.args, node.kwargs))[-1 - position]
+                    values[operand] = in_order(values[operand], order)
+                    changed.add(operand)
+                elif call is node and isinstance(values[node], torch.Tensor):
                     values[node] = in_order(values[node], order)
                 elif call is node:
                     values[node] = [

@@ -2,7 +2,7 @@
 
 import collections
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -109,6 +109,25 @@ def needs_eager(module: GraphModule, inputs: Sequence[Any]) -> bool:
     return repoints or any(_narrows(*write) for write in _writes(module))
 
 
+def misleads_dynamo(module: GraphModule) -> bool:
+    """Whether Dynamo's own code around the graph would go wrong, whatever runs the graph."""
+    read_as_data = set()
+    for node in module.graph.nodes:
+        first, name = next(iter(node.args), None), _name(node)
+        if (example := _strided_example(first)) is None:
+            continue
+        if name == "_get_data_attr":
+            read_as_data.add(id(example))
+        # It would fetch that `.data` again after the graph, and get the new memory.
+        if name in MEMORY_WRITERS and id(example) in read_as_data:
+            return True
+        # Its guards would describe the strides that the input has afterwards.
+        is_dynamic = any(isinstance(size, torch.SymInt) for size in example.shape)
+        if _overloads(node.target) and _changes_shape(name) and is_dynamic:
+            return True
+    return False
+
+
 def _strided_example(node: Any) -> torch.Tensor | None:
     value = node.meta.get("example_value") if isinstance(node, Node) else None
     is_plain = isinstance(value, FakeTensor) and value.layout == torch.strided
@@ -174,14 +193,17 @@ def _reads_what_it_writes(node: Node, written: Any) -> bool:
     return not all(are_same_view(each, written) or are_apart(each, written) for each in shared)
 
 
-def _is_through_data(write: Node) -> bool:
+def _sources(write: Node) -> Iterator[Node]:
+    """The written tensor, the one that it is a view of, and so on."""
     node: Any = write.args[0]
     storage = storage_of(_example(node))
     while (example := _strided_example(node)) is not None and storage_of(example) == storage:
-        if _name(node) == "_get_data_attr":
-            return True
+        yield node
         node = next(iter(node.all_input_nodes), None)
-    return False
+
+
+def _is_through_data(write: Node) -> bool:
+    return any(_name(node) == "_get_data_attr" for node in _sources(write))
 
 
 def written_as_data(module: GraphModule) -> list[int]:
@@ -214,7 +236,7 @@ def misleads_autograd(module: GraphModule) -> bool:
         each is not None and each.requires_grad and _has_history(each) for each in computed
     )
     return any(
-        may_overlap_itself(written)
+        any(may_overlap_itself(_example(each)) for each in _sources(node))
         or storages[storage_of(written)] > 1
         or _reads_what_it_writes(node, written)
         or (records and _is_through_data(node))  # Eager's backward pass sees the new values.

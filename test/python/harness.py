@@ -46,7 +46,8 @@ def compiled(fn, target=None, **options):
     def backend(graph, inputs):
         tally.graphs += 1
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", "npu_mlir")
+            # Eager refuses such a backward pass only once it is run.
+            warnings.filterwarnings("error", "npu_mlir(?!.*modified by an inplace operation)")
             return compile_graph(graph, inputs, Settings(target, tally))
 
     torch._dynamo.reset()

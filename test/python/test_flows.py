@@ -144,6 +144,22 @@ def test_a_fake_kernel_with_wrong_strides_after_a_write(wrap):
     return wrap(lambda x: custom.column_major(x.add_(1)) * 2)(x), x
 
 
+@pytest.mark.filterwarnings("ignore:npu_mlir leaves a graph")
+@flow
+def test_wrong_strides_of_a_tensor_that_is_not_read(wrap):
+    return wrap(lambda x: torch.ones_like(custom.column_major(x)) * 2)(whole(3, 4))
+
+
+@flow
+def test_a_custom_op_sets_a_storage_with_other_strides(wrap):
+    def fn(x, y):
+        doubled = x * 2
+        custom.take_storage(doubled, y)
+        return doubled, (doubled + 1).unsqueeze(0)
+
+    return wrap(fn)(whole(4, 4).t(), whole(4, 4, start=1))
+
+
 @flow
 def test_a_class_out_of_range_is_refused(wrap):
     function = wrap(lambda x: F.one_hot(x, 3) * 2)
@@ -164,6 +180,29 @@ def test_data_assigned_between_two_reads(wrap):
 
     p, saved = parameter(4), whole(4, start=3)
     return wrap(fn)(p, saved), p, saved
+
+
+@flow(in_kernels=False)
+def test_data_that_is_read_before_it_is_assigned(wrap):
+    def fn(x):
+        old = x.data
+        x.data = x * 2
+        return old
+
+    x = whole(4)
+    return wrap(fn)(x), x
+
+
+@flow(in_kernels=False)
+def test_a_dynamic_input_is_transposed_in_place(wrap):
+    x = whole(4, 4)
+    return wrap(lambda x: torch.ops.aten.t_(x) * 2, dynamic=True)(x), x
+
+
+@flow(in_kernels=False)
+def test_data_is_written_in_one_element_of_an_expanded_input(wrap):
+    x = whole(1).expand(3)
+    return wrap(lambda x: x[1].data.add_(1) * 2)(x), x
 
 
 @flow
