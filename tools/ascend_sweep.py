@@ -148,16 +148,16 @@ def module_job(label: str, target: str, function: str, first_strides: Any = None
 
 
 def op_jobs() -> Iterator[Job]:
-    """Each scalar op on each type. They take turns at each layout, and at being dynamic."""
+    """Each scalar op on each type, with its first operand in each layout, static and dynamic."""
     cases = importlib.import_module("ascend_cases")
-    for target in TARGETS:
-        turns = zip(itertools.cycle(STRIDES), itertools.cycle([[ROWS, COLUMNS], ["?", "?"]]))
+    for layout, shape, target in itertools.product(STRIDES, ([ROWS, COLUMNS], ["?", "?"]), TARGETS):
         for name in [*cases.INTEGERS, *cases.FLOATS]:
-            for op, (layout, shape) in zip(cases.claimed_ops(target, name), turns, strict=False):
+            for op in cases.claimed_ops(target, name):
                 kinds = dict(a=name, b=name, c=name, p="i1").items()
                 inputs = [(x, shape, kind, "i, j") for x, kind in kinds if f"%{x}" in op.text]
                 function = cases.generic("f", inputs, [("r", shape, op.result, "i, j")], op.text, 2)
-                yield from module_job(f"{op.text}, {layout}", target, function, STRIDES[layout])
+                label = f"{op.text}, {layout}, {shape}"
+                yield from module_job(label, target, function, STRIDES[layout])
 
 
 def layout_jobs() -> Iterator[Job]:

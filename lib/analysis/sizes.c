@@ -1,5 +1,6 @@
 #include "analysis/sizes.h"
 
+#include "analysis/calls.h"
 #include "analysis/views.h"
 #include "ops/graph_ops.h"
 
@@ -15,6 +16,10 @@ bool is_dim_op(MlirOperation op, int *dim) {
   return true;
 }
 
+static bool is_size_type(MlirValue value) {
+  return is_number(value) && (type_of(value) == NPU_I64 || type_of(value) == NPU_INDEX);
+}
+
 static Size step_from_index(Size at) {
   MlirOperation op = definition(at.value);
   Bits bits;
@@ -23,11 +28,8 @@ static Size step_from_index(Size at) {
     return static_size((int64_t)bits);
   if (is_dim_op(op, &dim))
     return place(operand(op, 0), dim);
-  if (op_is(op, "arith.index_cast") && type_of(operand(op, 0)) == NPU_I64) {
-    MlirOperation inner = definition(operand(op, 0));
-    if (op_is(inner, "arith.index_cast"))
-      return place(operand(inner, 0), -1);
-  }
+  if (op_is(op, "arith.index_cast") && is_size_type(operand(op, 0)))
+    return place(operand(op, 0), -1);
   return at;
 }
 
@@ -70,6 +72,40 @@ static Size step_through_view(MlirOperation op, Size at) {
   return op_is(op, "tensor.expand_shape") ? mixed_entry(op, "static_output_shape", 1, at.dim) : at;
 }
 
+static Size kept_size(MlirValue source, const ViewRule *rule, Size at) {
+  int earlier = 0;
+  for (int dim = 0; dim < at.dim; dim++)
+    earlier += rule->entries[dim] == KEPT;
+  for (int own = 0; own < rank_of(source); own++)
+    if (dim_of(source, own) == DYNAMIC && earlier-- == 0)
+      return place(source, own);
+  return at;
+}
+
+static Size step_through_memory_view(MlirOperation view, Size at) {
+  ViewRule rule = view_rule(view);
+  MlirValue source = operand(view, 0);
+  int64_t entry = rule.entries[at.dim], cut = rule.entries[0];
+  switch (rule.kind) {
+  case VIEW_PERMUTE:
+    return place(source, (int)entry);
+  case VIEW_SLICE:
+    return at.dim == cut ? at : place(source, at.dim);
+  case VIEW_SELECT:
+    return place(source, at.dim + (at.dim >= cut));
+  case VIEW_RESHAPE:
+  case VIEW_EXPAND:
+    if (entry == DYNAMIC)
+      return mixed_entry(view, "entries", 1, at.dim);
+    if (rule.kind == VIEW_RESHAPE)
+      return entry == KEPT ? kept_size(source, &rule, at) : at;
+    int own = at.dim - rule.count + rank_of(source);
+    return entry == INFERRED && own >= 0 ? place(source, own) : at;
+  default:
+    return at;
+  }
+}
+
 // One step towards the origin of a size; the same place if there is none.
 static Size step(Size at) {
   if (at.dim < 0)
@@ -101,7 +137,7 @@ static Size step(Size at) {
                      (op_is(op, "tensor.concat") && integer_attribute(op, "dim") != at.dim);
   if (keeps_shape && is_shaped(operand(op, 0)))
     return place(operand(op, 0), at.dim);
-  return step_through_view(op, at);
+  return op_is(op, "npu.view") ? step_through_memory_view(op, at) : step_through_view(op, at);
 }
 
 const Size *size_intern(Sizes *sizes, Size size) {

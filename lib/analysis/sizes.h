@@ -9,7 +9,7 @@
 typedef struct {
   int64_t constant; // Or DYNAMIC.
   MlirValue value;
-  int dim; // -1 if `value` is the size itself.
+  int dim; // -1 if `value` is the size itself, as an index or an i64.
 } Size;
 
 // Its maps are keyed on values, so erase no op while it is in use.

@@ -19,12 +19,19 @@ bool is_size_check(MlirOperation op) {
          type_of(operand(op, 0)) == NPU_INDEX && !is_shaped(operand(op, 0));
 }
 
+// Whether the op gives a size as an index: a dimension, or with -1 an i64.
+static bool reads_size(MlirOperation op, int *dim) {
+  *dim = -1;
+  return is_dim_op(op, dim) || (op_is(op, "arith.index_cast") && !is_shaped(operand(op, 0)) &&
+                                type_of(operand(op, 0)) == NPU_I64);
+}
+
 static MlirOperation scan_prologue(Sizes *sizes, MlirValue value) {
   MlirOperation last = definition(value);
   MlirOperation op =
       last.ptr ? mlirOperationGetNextInBlock(last) : mlirBlockGetFirstOperation(block_of(value));
   for (int dim; op.ptr; op = mlirOperationGetNextInBlock(op)) {
-    if (is_dim_op(op, &dim) && prologue_key(operand(op, 0)) == prologue_key(value)) {
+    if (reads_size(op, &dim) && prologue_key(operand(op, 0)) == prologue_key(value)) {
       if (!map_get(&sizes->dim_ops, operand(op, 0).ptr, dim))
         map_put(sizes->arena, &sizes->dim_ops, operand(op, 0).ptr, dim, result(op, 0).ptr);
     } else if (op_is(op, "arith.constant") && !is_shaped(result(op, 0))) {
@@ -54,14 +61,17 @@ static Builder prologue_builder(Sizes *sizes, MlirValue value) {
 MlirValue size_value(Sizes *sizes, Builder *builder, Size size) {
   if (size.constant != DYNAMIC)
     return build_index(builder, size.constant);
-  if (size.dim < 0)
+  if (size.dim < 0 && type_of(size.value) == NPU_INDEX)
     return size.value;
   Builder prologue = prologue_builder(sizes, size.value);
   MlirValue value = {map_get(&sizes->dim_ops, size.value.ptr, size.dim)};
   if (!value.ptr) {
-    value = BUILD_VALUE(&prologue, is_tensor(size.value) ? "tensor.dim" : "memref.dim",
-                        OPERANDS(size.value, build_index(&prologue, size.dim)),
-                        RESULT(mlirIndexTypeGet(prologue.context)));
+    MlirType index = mlirIndexTypeGet(prologue.context);
+    value =
+        size.dim < 0
+            ? BUILD_VALUE(&prologue, "arith.index_cast", OPERANDS(size.value), RESULT(index))
+            : BUILD_VALUE(&prologue, is_tensor(size.value) ? "tensor.dim" : "memref.dim",
+                          OPERANDS(size.value, build_index(&prologue, size.dim)), RESULT(index));
     map_put(sizes->arena, &sizes->dim_ops, size.value.ptr, size.dim, value.ptr);
     set_prologue_end(sizes, size.value, definition(value));
   }

@@ -100,8 +100,10 @@ bool run_view(Frame *frame, const Instruction *instruction, Slot *slot) {
     filled = *rule;
     rule = &filled;
     for (int i = 0, next = 1; i < filled.count; i++)
-      if (filled.entries[i] == DYNAMIC)
-        filled.entries[i] = (int64_t)scalar_in(frame, instruction, next++);
+      if (filled.entries[i] == DYNAMIC &&
+          (filled.entries[i] = (int64_t)scalar_in(frame, instruction, next++)) < 0 &&
+          (rule->kind == VIEW_RESHAPE || rule->kind == VIEW_EXPAND))
+        return STOP(frame, "a size of the view is negative");
   }
   const NpuTensor *from = tensor_in(frame, instruction, 0);
   ViewOutcome outcome = take_view(&slot->tensor, from, rule, view->dynamic_dims);

@@ -1,6 +1,7 @@
 """ATen ops that are several pointwise ops in a wrapper. Tracing takes them apart."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +61,23 @@ def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
     return torch.cat(tensors, dim).view(*shape[:dim], len(tensors), *shape[dim:])
 
 
+def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> Any:
+    """Slices can take their bounds at run time."""
+    if all(isinstance(each, int) for each in sizes):
+        return NotImplemented
+    ends = [*itertools.accumulate(sizes)]
+    if not (ends[-1] == x.shape[dim] and all(each >= 0 for each in sizes)):
+        return NotImplemented
+    return [aten.slice(x, dim, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+def _split(x: Tensor, size: int, dim: int = 0) -> Any:
+    if not x.ndim or not (size > 0 and x.shape[dim] > 0):
+        return NotImplemented
+    whole = (x.shape[dim] + size - 1) // size - 1
+    return _split_with_sizes(x, [size] * whole + [x.shape[dim] - size * whole], dim)
+
+
 def _triangle(keeps: Callable[..., Tensor], x: Tensor, diagonal: int = 0) -> Any:
     if not isinstance(diagonal, int) or abs(diagonal) >= 1 << 30 or x.dtype not in ELEMENT_TYPES:
         return NotImplemented
@@ -89,6 +107,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._prelu_kernel.default: lambda x, weight: torch.where(x > 0, x, weight * x),
         aten._prelu_kernel_backward.default: _prelu_backward,
         aten.stack.default: _stack,
+        aten.split.Tensor: _split,
+        aten.split_with_sizes.default: _split_with_sizes,
         aten.select_backward.default: _select_backward,
         aten.tril.default: functools.partial(_triangle, torch.le),
         aten.triu.default: functools.partial(_triangle, torch.ge),

@@ -143,9 +143,9 @@ class _Surprises:
         real = {(self.calls[number], position): order for number, position, order in seen}
         outputs: Any = self.module.graph.output_node().args[0]
         compiled = set(self.compiled)
-        for call, position in real:
-            if position < 0:  # That tensor has its real layout already.
-                compiled.discard(_calls.nodes_in((call.args, call.kwargs))[-1 - position])
+        for call in self.calls:
+            if _calls.is_custom(call.target) and call.is_impure():  # It may have joined storages.
+                compiled -= {*map(_base, call.all_input_nodes)}
         values = _predictions.predict_again(self.module, real)
         orders = {}
         bases = {node: _base(node) for node in outputs if isinstance(node, Node)}

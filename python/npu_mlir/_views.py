@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from npu_mlir._calls import bind, nodes_in
-from npu_mlir._layouts import is_same_size
+from npu_mlir._layouts import hint, is_same_size
 from npu_mlir._mlir import static_size
 
 INFERRED, KEPT = -1, -2
@@ -111,7 +111,8 @@ def rules_of(node: Node) -> list[Rule] | None:
     name, arguments = node.target._schema.name.removeprefix("aten::"), bind(node)
     base = arguments["self"].meta["val"]
     names_dims = [arguments.get(key) for key in ("dim", "dims", "dim0", "dim1")]
-    if "dtype" in arguments or nodes_in(names_dims):
+    sizes = nodes_in(arguments.get("size"))  # Only eager takes a -1 that is found at run time.
+    if "dtype" in arguments or nodes_in(names_dims) or any(hint(n.meta["val"]) < 0 for n in sizes):
         return None
     # Only autograd can tell a detached tensor from a view, and it is not asked inside a graph.
     if name == "detach" and _reaches_output(node):

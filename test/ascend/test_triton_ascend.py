@@ -32,7 +32,7 @@ def test_programs_fit_on_the_first_tile_and_fill_it(name):
     is_dynamic = [*PROGRAMS].index(name) % 3 == 1
     jobs = [*sweep.check_jobs([PROGRAMS[name]], is_dynamic)]
     assert {job.target for job in jobs} == {*sweep.TARGETS}
-    assert name not in ONE_KERNEL or is_dynamic or len(jobs) == len(sweep.TARGETS)
+    assert name not in ONE_KERNEL or len(jobs) == len(sweep.TARGETS)
     for job in jobs:
         outcome = sweep.through_triton(job)
         assert outcome["halvings"] == 0, outcome["error"]
@@ -43,6 +43,12 @@ def test_programs_fit_on_the_first_tile_and_fill_it(name):
 def test_the_exporter_takes_the_same_layers(name):
     for job in sweep.check_jobs([PROGRAMS[name]], dynamic=False):
         assert sweep.through_hfusion(job)["error"] is None
+
+
+@pytest.mark.parametrize("op", [torch.floor, torch.abs, torch.sqrt])
+def test_every_other_column_compiles(op):
+    for job in sweep.jobs_of("", lambda x: op(x[:, ::2]), torch.empty(512, 8192), dynamic=False):
+        assert sweep.through_triton(job)["halvings"] == 0
 
 
 def test_a_gather_compiles_with_its_check():

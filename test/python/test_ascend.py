@@ -1,5 +1,6 @@
 """Huawei's compiler must accept what we export, and its CPU lowering must give our values."""
 
+import json
 import math
 import os
 import re
@@ -9,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tools"))
 pytest.importorskip("ascendnpuir", reason="needs pip install --no-deps ascendnpu-ir")
 
 import ascend_cpu  # noqa: E402
-from ascend_acceptance import export, refusal, run, tool  # noqa: E402
+from ascend_acceptance import Kernel, export, refusal, run, tool  # noqa: E402
 from ascend_cases import (  # noqa: E402
     FLOATS,
     INTEGERS,
@@ -24,6 +26,11 @@ from ascend_cases import (  # noqa: E402
     layouts,
     op_function,
 )
+from ascend_sweep import EMIT_MANIFEST  # noqa: E402
+from harness import compiled  # noqa: E402
+from torch.utils._pytree import tree_leaves  # noqa: E402
+
+from npu_mlir import _C, _devices, _triton, selfcheck  # noqa: E402
 
 TARGETS = ["ascend910b4", "ascend-a5"]
 TYPES = [*INTEGERS, *FLOATS]
@@ -329,3 +336,43 @@ def test_reductions_give_our_values(name, tmp_path):
     if result in FLOATS:
         got, wanted = (ascend_cpu.to_real(bits, result) for bits in (got, wanted))
     np.testing.assert_allclose(got.reshape(-1), wanted, rtol=2**-10 if result == "f16" else 4e-6)
+
+
+def vendors_cpu(folder, launched):
+    """A device whose kernels go through the exporter and the vendor's CPU lowering."""
+
+    def bits(operand):
+        dense = torch.as_tensor(operand).contiguous()
+        return dense.view(getattr(torch, f"uint{8 * dense.itemsize}")).numpy()
+
+    def driver(source, _device):
+        texts = _C.translate(source, _C.EMIT_ASCEND)[0].split("// -----\n")
+        manifests = json.loads(_C.translate(source, EMIT_MANIFEST)[0])["kernels"]
+        library = ascend_cpu.build([*map(Kernel, texts, manifests)], folder)
+
+        def launch(kernel, views):
+            launched.append(kernel)
+            operands, first = (
+                [*map(_triton._operand, views)],
+                _C.Kernels(source).first_destination(kernel),
+            )
+            arrays = ascend_cpu.launch(library, manifests[kernel], [*map(bits, operands)])
+            for tensor, array in zip(operands[first:], arrays[first:], strict=True):
+                tensor.copy_(torch.from_numpy(array).view(tensor.dtype))
+
+        return _C.Device(launch, _triton._copy, None, 0)
+
+    return driver
+
+
+@pytest.mark.parametrize("layer", [*selfcheck.layers()], ids=lambda check: check.name)
+def test_layers_give_our_values_at_full_size(layer, tmp_path, monkeypatch):
+    arguments, launched = layer.calls(lambda x: x)[0], []
+    wanted = compiled(layer.function, "ascend910b4")[0](*arguments)
+    monkeypatch.setattr(_devices, "_driver", vendors_cpu(tmp_path, launched))
+    monkeypatch.setattr(_devices, "_runs_triton", lambda _device: True)
+    monkeypatch.setattr(_triton, "obstacle", lambda _device: None)
+    got = compiled(layer.function, "ascend910b4")[0](*arguments)
+    assert launched == [0]
+    for ours, theirs in zip(tree_leaves(wanted), tree_leaves(got), strict=True):
+        selfcheck.compare(theirs, ours, layer.ulps, layer.slack)

@@ -161,6 +161,18 @@ def test_a_custom_op_sets_a_storage_with_other_strides(wrap):
 
 
 @flow
+def test_a_custom_op_sets_the_storage_of_a_view(wrap):
+    def fn(x):
+        part = (x * 2)[::2]
+        copy = part.clone()
+        custom.take_storage(part, copy)
+        return part, copy
+
+    part, copy = wrap(fn)(whole(4, 3))
+    return part.add_(1), copy
+
+
+@flow
 def test_a_class_out_of_range_is_refused(wrap):
     function = wrap(lambda x: F.one_hot(x, 3) * 2)
     classes = torch.tensor([[0, 2, 1], [1, 1, 0]]).t()

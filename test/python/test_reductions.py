@@ -143,6 +143,22 @@ def test_is_one_kernel(name, target):
     assert (tally.launches, tally.left) == (1, [])
 
 
+@pytest.mark.parametrize("name", ["SwiGLU", "split"])
+def test_halves_of_a_dynamic_row_stay_in_the_kernel(name):
+    def fn(x, w):
+        wide, half = x * w, x.shape[1] // 2
+        gate, up = wide.chunk(2, -1) if name == "SwiGLU" else wide.split([half, half], 1)
+        return (gate * up).amax(-1)
+
+    shapes = [(3, 40), (5, 66), (2, 1000)]
+    tally = check(fn, lambda: [(normal(*s), normal(s[1])) for s in shapes], dynamic=True)
+    assert (tally.graphs, tally.launches, tally.left) == (1, 1, [])
+
+
+def test_a_dynamic_split_has_eager_s_last_part():
+    check(lambda x: (x + 1).split(4), lambda: [(normal(n),) for n in (9, 12, 5, 3)], dynamic=True)
+
+
 def test_dynamic_sizes_share_one_program():
     def fn(x, w, labels):
         hidden = F.layer_norm(x, w.shape, w) + F.embedding(labels, x)

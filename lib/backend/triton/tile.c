@@ -5,6 +5,7 @@
 //   v0 = tl.load(arg0 + (rows * 700 + columns), in_rows & in_columns)
 #include "backend/triton/printer.h"
 
+#include "backend/ascend/ascend.h"
 #include "backend/triton/ops.h"
 #include "kernel/stages.h"
 
@@ -121,6 +122,9 @@ static void add_term(Printer *printer, Text *sum, const char *counter, Number st
   if (is_number(step, 0))
     return;
   text_print(sum, sum->length ? " + %s" : "%s", counter);
+  // For a stride that it knows to be 2, the A5's compiler loads pairs, and then fails on some ops.
+  if (is_number(step, 2) && counter == LANE_NAMES[COLUMNS] && is_a5(printer->target))
+    step.text = "2";
   if (!is_number(step, 1))
     text_print(sum, " * %s", in_kernel(printer, step));
 }

@@ -7,6 +7,7 @@
 
 #include "kernel/fit.h"
 #include "kernel/stages.h"
+#include "passes/fuse/companions.h"
 #include "passes/fuse/merge.h"
 
 enum {
@@ -155,9 +156,12 @@ static bool is_only_reader(const Grouper *grouper, const Member *member, const G
 // The same where one of them reduces. A kernel's size is bounded, so building it each time is
 // linear.
 static bool join_stages(Grouper *grouper, const Member *member, const Group *group, Group *joined) {
+  Sizes *sizes = &grouper->job->sizes;
+  const Loop *own = group_of(member)->loop;
   const Loop *loop = joined->loop =
-      loop_merge(&grouper->job->sizes, group->loop, group_of(member)->loop,
-                 is_only_reader(grouper, member, group));
+      grouper->fusion->phase == JOIN_STAGES
+          ? loop_merge(sizes, group->loop, own, is_only_reader(grouper, member, group))
+          : loop_merge_companions(sizes, group->loop, own);
   for (int i = 0; loop && i < loop->inputs.count + loop->outputs.count; i++)
     if (loop_operand(loop, i)->kind == ACCESS_ELEMENT &&
         !has_projecting_view(loop, loop_operand(loop, i)))
@@ -170,8 +174,7 @@ static bool join(Grouper *grouper, Member *member, Group *group) {
   Group *own = group_of(member), joined = *group;
   const Member *anchor = group->anchor;
   bool reduces = group->loop->reduced || own->loop->reduced;
-  if (group == own || group->blocked_for == member - grouper->fusion->members ||
-      reduces != (grouper->fusion->phase == JOIN_STAGES))
+  if (group == own || group->blocked_for == member - grouper->fusion->members)
     return false;
   // Whichever of the two moves must stay in its block, on its side, and between the same stores.
   if (!can_move(grouper->fusion, member, anchor) ||
@@ -243,10 +246,32 @@ static Members find_neighbours(Grouper *grouper, Member *member) {
   return found;
 }
 
+static bool try_group(Grouper *grouper, Member *member, Group *group) {
+  return (!group->is_closed || is_ready_in(grouper, member->loop, group)) &&
+         join(grouper, member, group);
+}
+
 static bool try_neighbour(Grouper *grouper, Member *member, const Member *neighbour, bool closed) {
   Group *group = group_of(neighbour);
-  return group->is_closed == closed && (!closed || is_ready_in(grouper, member->loop, group)) &&
-         join(grouper, member, group);
+  bool reduces = group->loop->reduced || group_of(member)->loop->reduced;
+  return group->is_closed == closed && reduces == (grouper->fusion->phase == JOIN_STAGES) &&
+         try_group(grouper, member, group);
+}
+
+// One of the two must be little more than a copy, which costs the other no registers.
+static void join_companion(Grouper *grouper, Member *member) {
+  const Loop *loop = member->loop;
+  MlirOperation taker = taker_of(loop);
+  if (!taker.ptr)
+    return;
+  const Member *last = map_get(&grouper->last_for_taker, taker.ptr, companion_key(loop));
+  map_put(&grouper->job->arena, &grouper->last_for_taker, taker.ptr, companion_key(loop), member);
+  Group *group = last ? group_of(last) : NULL, *own = group_of(member);
+  // A group of several pointwise loops has no loop yet, so it waits for the next round.
+  if (group && own->count == 1 && (group->count == 1 || group->loop->reduced) &&
+      min64(own->cost, group->cost) <= SMALL_COST && is_near(grouper, member, group) &&
+      have_equal_extents(group->loop, loop))
+    try_group(grouper, member, group);
 }
 
 static void note_reader(Grouper *grouper, MlirValue value, Member *member) {
@@ -273,6 +298,8 @@ static void place_member(Grouper *grouper, Member *member) {
       !neighbours.count && is_near(grouper, member, group_of(stranger)) &&
       min64(alone->cost, group_of(stranger)->cost) <= SMALL_COST)
     try_neighbour(grouper, member, stranger, group_of(stranger)->is_closed);
+  if (grouper->fusion->phase == JOIN_ANY_POINTWISE)
+    join_companion(grouper, member);
 
   Group *group = group_of(member);
   group->is_closed |= member->is_measured;

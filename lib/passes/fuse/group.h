@@ -22,7 +22,7 @@ typedef struct {
   int *positions;      // For each view: the step that it now follows.
   int *foreign_before; // How many matmuls, reductions and the like come before each step.
   int last_check;
-  Map last_reader, last_of_size, group_inputs;
+  Map last_reader, last_of_size, last_for_taker, group_inputs;
 } Grouper;
 
 static inline Group *group_of(const Member *member) {

@@ -8,6 +8,7 @@
 #include "analysis/views.h"
 #include "kernel/inline.h"
 #include "kernel/stages.h"
+#include "passes/fuse/companions.h"
 #include "passes/fuse/space.h"
 
 enum { MOST_REPEATS = 8 };
@@ -239,4 +240,38 @@ Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second, bool may_r
         return merged;
     }
   return NULL;
+}
+
+// The loop's axes in the order of its first result. `counters` gets its own in terms of those.
+static Space result_space(Arena *arena, const Loop *loop, IndexMap *counters) {
+  int axes[NPU_MAX_RANK];
+  bool has_all = axes_of_first_result(loop, axes);
+  INVARIANT(has_all, "companions give a value for each step");
+  Size *sizes = NEW(arena, Size, loop->rank);
+  *counters = index_map_new(arena, loop->rank, loop->rank);
+  for (int i = 0; has_all && i < loop->rank; i++) {
+    sizes[i] = loop->sizes[axes[i]];
+    map_row(*counters, axes[i])[1 + i] = 1;
+  }
+  return (Space){loop->rank, sizes};
+}
+
+Loop *loop_merge_companions(Sizes *sizes, const Loop *first, const Loop *second) {
+  Arena *arena = sizes->arena;
+  Pairing pairing = {0};
+  Space own = result_space(arena, first, &pairing.first),
+        other = result_space(arena, second, &pairing.second), fine;
+  if (!loop_elements(first) || !space_refine(arena, own, other, &fine) || fine.rank > NPU_MAX_RANK)
+    return NULL;
+  pairing.rank = fine.rank;
+  memcpy(pairing.sizes, fine.sizes, sizeof(Size) * (size_t)fine.rank);
+  pairing.first = index_map_compose(arena, pairing.first, space_counters(arena, own, fine));
+  pairing.second = index_map_compose(arena, pairing.second, space_counters(arena, other, fine));
+  const Loop *staged = first->reduced ? first : second;
+  const IndexMap *counters = first->reduced ? &pairing.first : &pairing.second;
+  order_like(arena, &pairing, *counters);
+  unsigned reduced = axes_through(*counters, staged->reduced);
+  return agrees_on_rows(second, pairing.second, (1U << pairing.rank) - 1, reduced)
+             ? build_merged(sizes, first, second, &pairing, reduced)
+             : NULL;
 }

@@ -10,4 +10,7 @@
 // If nothing else needs the outputs of `first`, it may be run several times, as for repeated heads.
 Loop *loop_merge(Sizes *sizes, const Loop *first, const Loop *second, bool may_repeat_first);
 
+// The same for two loops with equal extents, whose first results are then written side by side.
+Loop *loop_merge_companions(Sizes *sizes, const Loop *first, const Loop *second);
+
 #endif

@@ -117,10 +117,21 @@ static void tidy_readers(Fusion *fusion, Member *producer, const Member **last_s
   producer->readers.count = kept;
 }
 
+// Such a copy will be written by the loop that computes its source. Readers that went past it would
+// have that loop computed again.
+static bool copies_fresh_result(const Fusion *fusion, const Loop *copy) {
+  int output;
+  const Access *input = copy->inputs.items;
+  const Member *source = copy->inputs.count ? fusion_producer(fusion, input->value, &output) : NULL;
+  return source && !only_moves_data(source->loop) &&
+         reads_in_order(copy, input, source->loop, output);
+}
+
 // Returns whether the producer has no readers left.
 static bool recompute(Fusion *fusion, Member *producer, bool escapes) {
   int count = producer->readers.count, moved = 0;
-  bool is_free = only_moves_data(producer->loop);
+  bool is_free =
+      only_moves_data(producer->loop) && !(escapes && copies_fresh_result(fusion, producer->loop));
   if (!count || (!is_free && (escapes || !pays(fusion, producer))))
     return !count;
   Loop **loops = NEW(&fusion->job->arena, Loop *, count);

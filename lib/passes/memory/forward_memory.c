@@ -10,6 +10,7 @@
 // return needs them. A store to private memory starts new memory instead. Any other store is put
 // off until the next call, or until its family is used in another way.
 #include "passes/memory/channels_last.h"
+#include "passes/memory/cut_operands.h"
 #include "passes/memory/families.h"
 #include "passes/memory/view_values.h"
 #include "passes/passes.h"
@@ -163,6 +164,8 @@ static MlirValue known_value(Forwarder *forwarder, Place *place, int depth) {
   MlirValue source = known_value(forwarder, place->base, depth + 1);
   MlirValue value =
       source.ptr ? build_view_value(&forwarder->builder, definition(place->value), source) : source;
+  if (source.ptr && !value.ptr)
+    value = build_from_cut_operands(&forwarder->builder, definition(place->value), source);
   if (value.ptr)
     set_known(place, value);
   return value;
