@@ -13,7 +13,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { MATH_ULPS = 4, ADDEND_ULPS = 4 };
+enum { MATH_ULPS = 4, ADDEND_ULPS = 4, RUNS_OF_WHOLE_STEPS = 16 };
 
 typedef enum {
   EITHER_WAY, // In each run anew: the errors of a long sum do not all point one way.
@@ -34,6 +34,9 @@ double perturb(double value, double relative, double smallest_normal, double dri
   state.random = state.random * 6364136223846793005U + 1442695040888963407U; // Knuth's generator.
   bool goes_up = drift == ONE_WAY && state.run < 2 ? state.run == 0 : state.random >> 63;
   double step = relative * fmax(fabs(value), smallest_normal);
+  // What follows need not be monotonic, as the sine of a large number is not.
+  if (state.run >= RUNS_OF_WHOLE_STEPS)
+    step *= (double)(uint16_t)(state.random >> 32) / UINT16_MAX;
   if (value == 0 || !isfinite(value))
     return value;
   return goes_up ? value + step : value - step;
