@@ -283,3 +283,21 @@ def test_a_loss_reads_its_scores_as_they_are_by_then():
         return first, F.nll_loss(scores, labels)
 
     check(fn, lambda: [(normal(6, 9), torch.arange(6))], exact=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype"),
+    [
+        ((4300, 1001), [1], torch.float32),
+        ((170, 50257), [1], BF16),
+        ((70, 64, 961), [0, 2], torch.float32),
+        ((230, 96, 197), [1], torch.float32),
+    ],
+)
+def test_odd_rows_beyond_the_cache(shape, axes, dtype):
+    def fn(x):
+        lowered = x - x.amax(axes, keepdim=True)
+        return lowered, (lowered > -3).to(torch.int8), lowered * x
+
+    x = whole_numbers(*shape, dtype=dtype)
+    assert_same(run_without_dynamo(fn, x)[0], fn(x))

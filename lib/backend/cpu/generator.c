@@ -1,9 +1,10 @@
 //   for each row:
 //     compute what is uniform along it
-//     for (start = 0; start < columns; start += lanes)
-//       load, compute and store the vector at min(start, columns - lanes)
+//     load, compute and store each whole vector
+//     the same for the rest of the row, in masked vectors
 //
-// With a total for each column, the two loops change places, so that totals stay in registers.
+// A masked load does not train the CPU's prefetcher, so a long row must not be all of those. With a
+// total for each column, the two loops change places, so that totals stay in registers.
 #include "backend/cpu/generator.h"
 
 #include "backend/cpu/ops.h"
@@ -64,68 +65,118 @@ static void emit_nodes(Generator *generator, bool varying) {
   }
 }
 
-// A loop that runs at least once, and carries the faults.
+// A loop that carries the faults.
 typedef struct {
-  LLVMBasicBlockRef entry, head;
+  LLVMBasicBlockRef entry, head, body, after;
   LLVMValueRef counter, faults;
 } Repeat;
 
-static Repeat begin_repeat(Generator *generator) {
+// Leaves the builder in the loop's head, which may take more phis.
+static Repeat open_repeat(Generator *generator, LLVMValueRef first) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder);
-  Repeat repeat = {from, new_block(vectors)};
+  Repeat repeat = {from, new_block(vectors), new_block(vectors), new_block(vectors)};
   LLVMBuildBr(vectors->builder, repeat.head);
   LLVMPositionBuilderAtEnd(vectors->builder, repeat.head);
   repeat.counter = LLVMBuildPhi(vectors->builder, generator->word, "");
   repeat.faults = LLVMBuildPhi(vectors->builder, LLVMTypeOf(vectors->faults), "");
-  LLVMAddIncoming(repeat.counter, (LLVMValueRef[]){word(generator, 0)}, &from, 1);
+  LLVMAddIncoming(repeat.counter, &first, &from, 1);
   LLVMAddIncoming(repeat.faults, &vectors->faults, &from, 1);
   vectors->faults = repeat.faults;
   return repeat;
 }
 
-static void end_repeat(Generator *generator, Repeat repeat, int step, LLVMValueRef end) {
+static void enter_repeat(Generator *generator, Repeat repeat, LLVMValueRef end) {
+  LLVMBuilderRef builder = generator->vectors.builder;
+  LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, repeat.counter, end, ""), repeat.body,
+                  repeat.after);
+  LLVMPositionBuilderAtEnd(builder, repeat.body);
+}
+
+static void end_repeat(Generator *generator, Repeat repeat, int step) {
   VectorEmitter *vectors = &generator->vectors;
-  LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder), after = new_block(vectors);
+  LLVMBasicBlockRef from = LLVMGetInsertBlock(vectors->builder);
   LLVMValueRef next = LLVMBuildAdd(vectors->builder, repeat.counter, word(generator, step), "");
   LLVMAddIncoming(repeat.counter, &next, &from, 1);
   LLVMAddIncoming(repeat.faults, &vectors->faults, &from, 1);
-  LLVMBuildCondBr(vectors->builder, LLVMBuildICmp(vectors->builder, LLVMIntSLT, next, end, ""),
-                  repeat.head, after);
-  LLVMPositionBuilderAtEnd(vectors->builder, after);
+  LLVMBuildBr(vectors->builder, repeat.head);
+  LLVMPositionBuilderAtEnd(vectors->builder, repeat.after);
+  vectors->faults = repeat.faults;
 }
 
-// Of the lanes in the last vector of a row, as an integer.
-static LLVMValueRef last_mask(Generator *generator, LLVMValueRef columns) {
+// The columns of each row that take vectors of one kind.
+typedef struct {
+  int lanes;
+  LLVMValueRef first, end;
+  LLVMValueRef last; // The last column at which a whole vector starts; null if they all are whole.
+  LLVMValueRef mask; // Of the vector after that, as an integer; null if that overlaps instead.
+} Stretch;
+
+typedef VEC(Stretch) Stretches;
+
+static Stretch last_stretch(Generator *generator, int lanes, LLVMValueRef first, bool is_masked) {
+  LLVMBuilderRef builder = generator->vectors.builder;
+  LLVMValueRef columns = generator->columns;
+  Stretch stretch = {lanes, first, columns,
+                     LLVMBuildSub(builder, columns, word(generator, lanes), "")};
+  if (!is_masked)
+    return stretch;
+  LLVMValueRef spare =
+      LLVMBuildAnd(builder, LLVMBuildNeg(builder, columns, ""), word(generator, lanes - 1), "");
+  LLVMValueRef all = word(generator, (int64_t)(UINT64_MAX >> (64 - lanes)));
+  stretch.mask = LLVMBuildTruncOrBitCast(builder, LLVMBuildLShr(builder, all, spare, ""),
+                                         integer(&generator->vectors, lanes), "");
+  return stretch;
+}
+
+static Stretches cut_row(Generator *generator, Arena *arena, Widths widths) {
+  Stretches stretches = {0};
+  LLVMValueRef first = word(generator, 0);
+  if (widths.whole && widths.masked) {
+    LLVMValueRef end = LLVMBuildAnd(generator->vectors.builder, generator->columns,
+                                    word(generator, -widths.whole), "");
+    PUSH(arena, stretches, (Stretch){widths.whole, first, end});
+    first = end;
+  }
+  Stretch last =
+      last_stretch(generator, widths.masked ? widths.masked : widths.whole, first, widths.masked);
+  PUSH(arena, stretches, last);
+  return stretches;
+}
+
+static void begin_stretch(Generator *generator, const Stretch *stretch) {
+  VectorEmitter *vectors = &generator->vectors;
+  vectors->lanes = stretch->lanes;
+  memset(vectors->values, 0, sizeof(Lanes) * (size_t)vectors->loop->body.nodes.count);
+  generator->mask = NULL;
+}
+
+static void place_vector(Generator *generator, const Stretch *stretch, LLVMValueRef start) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBuilderRef builder = vectors->builder;
-  LLVMValueRef spare = LLVMBuildAnd(builder, LLVMBuildNeg(builder, columns, ""),
-                                    word(generator, vectors->lanes - 1), "");
-  LLVMValueRef all = word(generator, (int64_t)(UINT64_MAX >> (64 - vectors->lanes)));
-  return LLVMBuildTruncOrBitCast(builder, LLVMBuildLShr(builder, all, spare, ""),
-                                 integer(vectors, vectors->lanes), "");
+  generator->column = start;
+  if (!stretch->last)
+    return;
+  LLVMValueRef is_last = LLVMBuildICmp(builder, LLVMIntSGT, start, stretch->last, "");
+  if (!stretch->mask) {
+    generator->column = LLVMBuildSelect(builder, is_last, stretch->last, start, "");
+    return;
+  }
+  LLVMValueRef all = LLVMConstAllOnes(LLVMTypeOf(stretch->mask));
+  generator->mask =
+      LLVMBuildBitCast(builder, LLVMBuildSelect(builder, is_last, stretch->mask, all, ""),
+                       vector_of(vectors, integer(vectors, 1)), "");
 }
 
-// `last` is the last column at which a whole vector starts; `mask` is null unless streams are
-// masked.
-static void place_vector(Generator *generator, LLVMValueRef start, LLVMValueRef last,
-                         LLVMValueRef mask) {
-  VectorEmitter *vectors = &generator->vectors;
-  LLVMBuilderRef builder = vectors->builder;
-  LLVMValueRef is_last = LLVMBuildICmp(builder, LLVMIntSGT, start, last, "");
-  generator->column = mask ? start : LLVMBuildSelect(builder, is_last, last, start, "");
-  if (mask)
-    generator->mask = LLVMBuildBitCast(
-        builder, LLVMBuildSelect(builder, is_last, mask, LLVMConstAllOnes(LLVMTypeOf(mask)), ""),
-        vector_of(vectors, integer(vectors, 1)), "");
+static LLVMValueRef stream_field(Generator *generator, LLVMTypeRef type, int stream, size_t field) {
+  return load_field(generator, type, generator->streams, sizeof(Stream) * (size_t)stream + field);
 }
 
-static Repeat begin_rows(Generator *generator, int stream_count) {
-  for (int i = 0; i < stream_count; i++)
-    generator->rows[i] =
-        load_field(generator, generator->pointer, generator->streams, sizeof(Stream) * (size_t)i);
-  Repeat rows = begin_repeat(generator);
-  for (int i = 0; i < stream_count; i++) {
+static Repeat open_rows(Generator *generator) {
+  for (int i = 0; i < generator->stream_count; i++)
+    generator->rows[i] = stream_field(generator, generator->pointer, i, offsetof(Stream, data));
+  Repeat rows = open_repeat(generator, word(generator, 0));
+  for (int i = 0; i < generator->stream_count; i++) {
     LLVMValueRef first = generator->rows[i];
     generator->rows[i] = LLVMBuildPhi(generator->vectors.builder, generator->pointer, "");
     LLVMAddIncoming(generator->rows[i], &first, &rows.entry, 1);
@@ -133,15 +184,15 @@ static Repeat begin_rows(Generator *generator, int stream_count) {
   return rows;
 }
 
-static void end_rows(Generator *generator, Repeat rows, int stream_count, LLVMValueRef count) {
+static void end_rows(Generator *generator, Repeat rows) {
   LLVMBasicBlockRef end_of_row = LLVMGetInsertBlock(generator->vectors.builder);
-  for (int i = 0; i < stream_count; i++) {
-    size_t at = sizeof(Stream) * (size_t)i + offsetof(Stream, row_step);
-    LLVMValueRef next = advance(generator, generator->rows[i],
-                                load_field(generator, generator->word, generator->streams, at));
+  for (int i = 0; i < generator->stream_count; i++) {
+    LLVMValueRef next =
+        advance(generator, generator->rows[i],
+                stream_field(generator, generator->word, i, offsetof(Stream, row_step)));
     LLVMAddIncoming(generator->rows[i], &next, &end_of_row, 1);
   }
-  end_repeat(generator, rows, 1, count);
+  end_repeat(generator, rows, 1);
 }
 
 static void emit_vector(Generator *generator, Accumulators totals) {
@@ -151,36 +202,59 @@ static void emit_vector(Generator *generator, Accumulators totals) {
   accumulate(generator, totals);
 }
 
-static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function,
-                       int stream_count) {
+static void emit_down_columns(Generator *generator, Arena *arena, const Stretch *stretch,
+                              LLVMValueRef row_count) {
+  begin_stretch(generator, stretch);
+  Repeat along = open_repeat(generator, stretch->first);
+  enter_repeat(generator, along, stretch->end);
+  place_vector(generator, stretch, along.counter);
+  Accumulators totals = begin_totals(generator, arena);
+  Repeat rows = open_rows(generator);
+  carry_totals(generator, totals, rows.entry);
+  enter_repeat(generator, rows, row_count);
+  emit_nodes(generator, false);
+  emit_vector(generator, totals);
+  end_rows(generator, rows);
+  end_totals(generator, totals);
+  end_repeat(generator, along, stretch->lanes);
+}
+
+static void emit_along_rows(Generator *generator, Arena *arena, Stretches stretches,
+                            LLVMValueRef row_count) {
+  Repeat rows = open_rows(generator);
+  enter_repeat(generator, rows, row_count);
+  begin_stretch(generator, stretches.items);
+  Accumulators totals = begin_totals(generator, arena);
+  FOR_EACH (stretch, stretches) {
+    begin_stretch(generator, stretch);
+    narrow_totals(generator, totals);
+    emit_nodes(generator, false);
+    Repeat along = open_repeat(generator, stretch->first);
+    carry_totals(generator, totals, along.entry);
+    enter_repeat(generator, along, stretch->end);
+    place_vector(generator, stretch, along.counter);
+    emit_vector(generator, totals);
+    end_repeat(generator, along, stretch->lanes);
+  }
+  end_totals(generator, totals);
+  end_rows(generator, rows);
+}
+
+static void emit_loops(Generator *generator, Arena *arena, LLVMValueRef function, Widths widths) {
   VectorEmitter *vectors = &generator->vectors;
-  LLVMValueRef columns = generator->columns = LLVMGetParam(function, 1);
-  LLVMValueRef last = LLVMBuildSub(vectors->builder, columns, word(generator, vectors->lanes), ""),
-               mask = generator->modes[0] & STREAM_MASKED ? last_mask(generator, columns) : NULL;
   generator->streams = LLVMGetParam(function, 0);
+  generator->columns = LLVMGetParam(function, 1);
   generator->takes_zeros = takes_zeros(vectors->loop);
   generator->varies = find_varying(generator, arena);
-  if (totals_are_columns(generator)) {
-    Repeat along = begin_repeat(generator);
-    place_vector(generator, along.counter, last, mask);
-    Repeat rows = begin_rows(generator, stream_count);
-    Accumulators totals = begin_totals(generator, arena, rows.entry);
-    emit_nodes(generator, false);
-    emit_vector(generator, totals);
-    end_rows(generator, rows, stream_count, LLVMGetParam(function, 2));
-    end_totals(generator, totals);
-    end_repeat(generator, along, vectors->lanes, columns);
-  } else {
-    Repeat rows = begin_rows(generator, stream_count);
-    emit_nodes(generator, false);
-    Repeat along = begin_repeat(generator);
-    Accumulators totals = begin_totals(generator, arena, along.entry);
-    place_vector(generator, along.counter, last, mask);
-    emit_vector(generator, totals);
-    end_repeat(generator, along, vectors->lanes, columns);
-    end_totals(generator, totals);
-    end_rows(generator, rows, stream_count, LLVMGetParam(function, 2));
-  }
+  for (int i = 0; i < generator->stream_count; i++)
+    if (generator->modes[i] & STREAM_AHEAD)
+      generator->aheads[i] = stream_field(generator, generator->word, i, offsetof(Stream, ahead));
+  Stretches stretches = cut_row(generator, arena, widths);
+  if (totals_are_columns(generator))
+    FOR_EACH (stretch, stretches)
+      emit_down_columns(generator, arena, stretch, LLVMGetParam(function, 2));
+  else
+    emit_along_rows(generator, arena, stretches, LLVMGetParam(function, 2));
   LLVMBuildRet(vectors->builder, vectors->faults);
 }
 
@@ -205,7 +279,7 @@ static const Loop *with_known_counters(Arena *arena, const Loop *loop, const uin
 }
 
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
-                     const Loop *loop, int lanes, const uint8_t *modes) {
+                     const Loop *loop, Widths widths, const uint8_t *modes) {
   Arena arena = {0};
   LLVMContextRef context = LLVMGetModuleContext(module);
   int counted[NPU_MAX_RANK], counters = counted_axes(loop, counted),
@@ -213,12 +287,14 @@ void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *
   const Loop *expanded =
       expand_loop(&arena, with_known_counters(&arena, loop, modes), cpu_expansion, NULL);
   Generator generator = {.vectors = {context, module, LLVMCreateBuilderInContext(context), features,
-                                     expanded, lanes,
-                                     NEW(&arena, Lanes, expanded->body.nodes.count)},
+                                     expanded,
+                                     .values = NEW(&arena, Lanes, expanded->body.nodes.count)},
                          .modes = modes,
                          .word = LLVMInt64TypeInContext(context),
                          .pointer = LLVMPointerTypeInContext(context, 0),
-                         .rows = NEW(&arena, LLVMValueRef, operands + counters)};
+                         .stream_count = operands + counters,
+                         .rows = NEW(&arena, LLVMValueRef, operands + counters),
+                         .aheads = NEW(&arena, LLVMValueRef, operands + counters)};
   for (int i = 0; i < counters; i++)
     generator.counter_streams[counted[i]] = operands + i;
 
@@ -236,7 +312,7 @@ void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *
   for (int i = 0; i < 2; i++)
     vectors->scratch[i] =
         LLVMBuildAlloca(vectors->builder, LLVMArrayType2(generator.word, MAX_LANES), "");
-  emit_loops(&generator, &arena, function, operands + counters);
+  emit_loops(&generator, &arena, function, widths);
   LLVMDisposeBuilder(vectors->builder);
   arena_free(&arena);
 }

@@ -10,6 +10,7 @@
 typedef struct {
   char *data;       // An NpuTensor for a table; for a counter that is not staged, its value.
   int64_t row_step; // What to add to `data` for the next row.
+  int64_t ahead;    // From what is read to what is prefetched meanwhile, in bytes.
 } Stream;
 
 // A stream's mode is its stride along a row, in elements, or one of the later values here. An
@@ -26,8 +27,8 @@ enum {
   STREAM_STRIDE = 15,     // The bits that hold it.
   STREAM_COUNTING = 16,   // A counter that goes up by one along the row.
   STREAM_FIXED = 32,      // A counter that keeps its value along the row. Plus 1 + n if that is n.
-  STREAM_BYPASS = 64,  // Added to an output's stride: it is aligned, and written around the cache.
-  STREAM_MASKED = 128, // Added to every stream's mode or to none: see CpuFunction.
+  STREAM_BYPASS = 64, // Added to an output's stride: it is aligned, and written around the cache.
+  STREAM_AHEAD = 128, // Added to a dense input's stride: it prefetches.
 };
 
 enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
@@ -35,9 +36,14 @@ enum { KERNEL_DIVIDES_BY_ZERO = 1, KERNEL_INDEX_OUT_OF_RANGE = 2 };
 // Computes `count` elements of an op that has no vector form, in place in `a`.
 typedef void ScalarFallback(int op, int type, void *a, const void *b, int count);
 
-// `columns` is at least the kernel's lanes, and the last vector of a row may overlap the one
-// before. If streams are masked, it is cut short instead; their strides are then at most 1. With
-// totals, vectors must not overlap. Returns the faults that it met.
+// A row is taken in whole vectors, and the rest of it in masked ones. Either may have 0 lanes, for
+// none. With masks, strides are at most 1. Without, a row has at least one vector, and its last may
+// overlap the one before, unless there are totals.
+typedef struct {
+  int whole, masked;
+} Widths;
+
+// Returns the faults that it met.
 typedef int CpuFunction(const Stream *streams, int64_t columns, int64_t rows,
                         ScalarFallback *fallback);
 
@@ -56,6 +62,6 @@ int cpu_lanes(const CpuFeatures *features, const Loop *loop);
 // Lists the axes that the body counts, in the order of their streams, and returns their number.
 int counted_axes(const Loop *loop, int axes[NPU_MAX_RANK]);
 void emit_cpu_kernel(LLVMModuleRef module, const char *name, const CpuFeatures *features,
-                     const Loop *loop, int lanes, const uint8_t *modes);
+                     const Loop *loop, Widths widths, const uint8_t *modes);
 
 #endif

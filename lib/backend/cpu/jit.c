@@ -146,14 +146,14 @@ static LLVMOrcLLJITRef create_linker(void) {
 }
 
 // The IR is already in vectors and free of repeats, so it goes straight to the code generator.
-static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, int lanes,
+static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, Widths widths,
                              const uint8_t *modes) {
   MlirStringRef object = {NULL, 0};
   if (!jit.machine && !(jit.machine = create_machine()))
     return object;
   LLVMContextRef context = LLVMContextCreate();
   LLVMModuleRef module = LLVMModuleCreateWithNameInContext("kernel", context);
-  emit_cpu_kernel(module, name, &jit.features, loop, lanes, modes);
+  emit_cpu_kernel(module, name, &jit.features, loop, widths, modes);
   LLVMMemoryBufferRef buffer;
   char *error = NULL;
   if (!LLVMTargetMachineEmitToMemoryBuffer(jit.machine, module, LLVMObjectFile, &error, &buffer)) {
@@ -167,7 +167,7 @@ static MlirStringRef compile(Arena *arena, const char *name, const Loop *loop, i
 }
 
 static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const Loop *loop,
-                          int lanes, const uint8_t *modes) {
+                          Widths widths, const uint8_t *modes) {
   const char *name = format(arena, "npu_kernel_%016" PRIx64, hash);
   Text disk_key = text_new(arena);
   text_sink(text_ref(&jit.identity), &disk_key);
@@ -176,7 +176,7 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   MlirStringRef object = cache_load(arena, text_ref(&disk_key));
   if (object.data) {
     jit.load_count++;
-  } else if ((object = compile(arena, name, loop, lanes, modes)).data) {
+  } else if ((object = compile(arena, name, loop, widths, modes)).data) {
     jit.compile_count++;
     cache_store(text_ref(&disk_key), object);
   }
@@ -190,12 +190,12 @@ static CpuFunction *build(Arena *arena, MlirStringRef key, uint64_t hash, const 
   return (CpuFunction *)address;
 }
 
-CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int count) {
+CpuFunction *jit_function(const Loop *loop, Widths widths, const uint8_t *modes, int count) {
   Arena arena = {0};
   Text key = text_new(&arena);
   loop_fingerprint(loop, false, &key);
   text_append(&key, modes, (size_t)count);
-  text_append(&key, &lanes, sizeof lanes);
+  text_append(&key, &widths, sizeof widths);
   cpu_features();
   lock();
   uint64_t hash = hash_bytes(key.data, key.length);
@@ -207,7 +207,7 @@ CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int
   fegetenv(&callers_mode);
   fesetenv(FE_DFL_ENV);
   CpuFunction *function =
-      known ? known->function : build(&arena, text_ref(&key), hash, loop, lanes, modes);
+      known ? known->function : build(&arena, text_ref(&key), hash, loop, widths, modes);
   fesetenv(&callers_mode);
   if (!known && function) {
     Compiled entry = {{arena_copy(&jit.arena, key.data, key.length), key.length}, function};

@@ -7,7 +7,7 @@
 
 const CpuFeatures *cpu_features(void);
 // `modes` has the mode of each of the `count` streams. NULL if LLVM fails.
-CpuFunction *jit_function(const Loop *loop, int lanes, const uint8_t *modes, int count);
+CpuFunction *jit_function(const Loop *loop, Widths widths, const uint8_t *modes, int count);
 void jit_statistics(NpuStatistics *statistics);
 
 #endif

@@ -8,7 +8,7 @@
 typedef struct Variant {
   struct Variant *next;
   CpuFunction *function;
-  int lanes;
+  Widths widths;
   uint8_t modes[];
 } Variant;
 
@@ -66,19 +66,20 @@ void cpu_kernel_destroy(CpuKernel *kernel) {
   }
 }
 
-CpuFunction *kernel_function(CpuKernel *kernel, int lanes, const uint8_t *modes) {
+CpuFunction *kernel_function(CpuKernel *kernel, Widths widths, const uint8_t *modes) {
   size_t count = (size_t)kernel->stream_count;
   for (const Variant *known = kernel->variants; known; known = known->next) {
     size_t equal = 0; // For a few bytes, a call to memcmp costs more than this.
     while (equal < count && known->modes[equal] == modes[equal])
       equal++;
-    if (equal == count && known->lanes == lanes)
+    if (equal == count && known->widths.whole == widths.whole &&
+        known->widths.masked == widths.masked)
       return known->function;
   }
-  CpuFunction *function = jit_function(kernel->loop, lanes, modes, kernel->stream_count);
+  CpuFunction *function = jit_function(kernel->loop, widths, modes, kernel->stream_count);
   Variant *variant = function ? malloc(sizeof *variant + count) : NULL;
   if (variant) {
-    *variant = (Variant){kernel->variants, function, lanes};
+    *variant = (Variant){kernel->variants, function, widths};
     memcpy(variant->modes, modes, count);
     while (!atomic_compare_exchange_weak(&kernel->variants, &variant->next, variant))
       ;

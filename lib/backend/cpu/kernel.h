@@ -37,7 +37,7 @@ static inline char *offset_by(const char *data, int64_t bytes) {
 }
 
 // NULL if LLVM fails.
-CpuFunction *kernel_function(CpuKernel *kernel, int lanes, const uint8_t *modes);
+CpuFunction *kernel_function(CpuKernel *kernel, Widths widths, const uint8_t *modes);
 // The kernel that takes all `size` steps of one axis at once; NULL if that would be too large.
 CpuKernel *kernel_unrolled(CpuKernel *kernel, int counter, int size);
 ScalarFallback scalar_fallback;

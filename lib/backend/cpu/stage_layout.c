@@ -1,16 +1,10 @@
 #include "backend/cpu/stage_layout.h"
 
-#include "kernel/stages.h"
-#include "schedule/axes.h"
+#include "backend/cpu/stage_walks.h"
 
 #include <stdlib.h>
 
 enum {
-  LINE = 64,
-  // Elements for one call. No f32 partial sum takes more than 64 of them before it is widened.
-  SEGMENT_ALONG = 64 * MAX_LANES,
-  SEGMENT_ACROSS = 16, // Each is a stream of its own to the CPU's prefetcher,
-  SEGMENT_NARROW = 64, // unless there are few columns.
   LEAST_PART_ALONG = 4 * SEGMENT_ALONG,
   LEAST_PART_ACROSS = 256,
   MOST_PARTS = 64,
@@ -24,21 +18,11 @@ enum {
   LEAST_RUN = 8,
   TRANSPOSED_ROWS = 32,
   LONGEST_TRANSPOSED_ROW = 1 << 13,
-  STAGED = -1, // In place of a stream's mode.
   LONGEST_KEPT_ROW = 1 << 18,
   LEAST_PREFETCHED_BYTES = 1 << 20,
+  MOST_PREFETCHED_BYTES = 2 << 20, // Of a block.
+  LEAST_PREFETCHED_BLOCKS = 8,
 };
-
-// A launch, while it is laid out.
-typedef struct {
-  Layout *layout;
-  const Nest *nest;
-  int64_t *words;
-  bool is_across, bypasses, prefetches;
-  int64_t
-      places[NPU_MAX_RANK]; // Each reduced axis's step in a row that is packed in walking order.
-  int64_t element_bytes;    // Of the inputs and the slots.
-} Planner;
 
 static size_t words_for(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
 
@@ -49,23 +33,10 @@ size_t layout_words(const CpuKernel *kernel) {
     size_t words = (size_t)plan->slots.count + (size_t)kernel->stream_count;
     FOR_EACH (phase, plan->phases)
       words += words_for(sizeof(Walk)) +
-               (size_t)(kernel->loop->rank + 3) * (size_t)(phase->kernel->stream_count + 1);
+               (size_t)(kernel->loop->rank + 4) * (size_t)(phase->kernel->stream_count + 1);
     most = words > most ? words : most;
   }
   return most;
-}
-
-static int64_t *take(Planner *planner, size_t words) {
-  int64_t *taken = memset(planner->words, 0, words * sizeof(int64_t));
-  planner->words += words;
-  return taken;
-}
-
-static bool moves_along_rows(const Nest *nest, int s) {
-  for (int axis = 0; axis < nest->rank; axis++)
-    if (is_reduced(nest->kernel->loop, axis) && nest->steps[axis][s])
-      return true;
-  return false;
 }
 
 // How well vectors would run along an axis. Operands that repeat stay in the cache, and count less.
@@ -149,20 +120,22 @@ static void arrange_axes(Planner *planner) {
     layout->steps[layout->rank++] = take(planner, (size_t)nest->kernel->stream_count);
   }
   planner->is_across |= layout->row_length < LEAST_RUN;
+  int64_t least_part = planner->is_across ? LEAST_PART_ACROSS : LEAST_PART_ALONG;
+  planner->parts = min64(max64(layout->row_length / least_part, 1), MOST_PARTS);
   prefer_long_axis(layout, planner->is_across ? LEAST_RUN : SEGMENT_ALONG / 4 / layout->row_length);
 }
 
-static int64_t parts_of_row(const Planner *planner) {
-  int64_t least = planner->is_across ? LEAST_PART_ACROSS : LEAST_PART_ALONG;
-  return min64(max64(planner->layout->row_length / least, 1), MOST_PARTS);
+static int element_walks(const StagePlan *plan) {
+  int walks = 0;
+  FOR_EACH (phase, plan->phases)
+    walks += !phase->is_per_row;
+  return walks;
 }
 
 static int64_t fitting_rows(const Planner *planner) {
   const Layout *layout = planner->layout;
   int64_t row_bytes = max64(layout->row_length * planner->element_bytes, 1);
-  int walks = 0;
-  FOR_EACH (phase, layout->plan->phases)
-    walks += !phase->is_per_row;
+  int walks = element_walks(layout->plan);
   if (!planner->is_across)
     return min64(max64((walks > 1 ? BLOCK_BYTES : 8 * BLOCK_BYTES) / row_bytes, 1), MOST_ROWS);
   int64_t columns = COLUMN_BLOCK_BYTES / row_bytes / MAX_LANES * MAX_LANES;
@@ -201,7 +174,7 @@ static void choose_blocks(Planner *planner) {
       threads_for(outer * size * layout->row_length, planner->nest->kernel->cost);
   int64_t cuts = ceil_div(size, max64(fitting_rows(planner), adjacent_rows(planner)));
   bool is_uneven = outer * cuts < 8 * (int64_t)threads && outer * cuts % threads;
-  int64_t parts = parts_of_row(planner);
+  int64_t parts = planner->parts;
   layout->shares_rows = is_uneven && parts > 1 && (parts >= threads || size < unit * threads);
   if (is_uneven && !layout->shares_rows)
     cuts = ceil_div(cuts, threads) * threads;
@@ -219,163 +192,8 @@ static void place_slots(Planner *planner) {
     layout->scratch_bytes +=
         slot->kind == SLOT_KEPT
             ? (size_t)(ceil_div(elements * TYPES[slot->type].bytes, LINE) * LINE)
-            : part_bytes(layout) * (size_t)(slot->kind == SLOT_TOTAL ? parts_of_row(planner) : 1);
+            : part_bytes(layout) * (size_t)(slot->kind == SLOT_TOTAL ? planner->parts : 1);
   }
-}
-
-static bool is_prefetched(const Planner *planner, int source) {
-  const Nest *nest = planner->nest;
-  bool is_packed =
-      planner->prefetches && !(planner->bypasses && source >= nest->kernel->loop->inputs.count);
-  for (int axis = 0; axis < nest->rank; axis++)
-    if (is_reduced(nest->kernel->loop, axis) && nest->sizes[axis] > 1)
-      is_packed &= nest->steps[axis][source] == planner->places[axis] * nest->bytes[source];
-  return is_packed;
-}
-
-// Each phase joins the reduced axes for itself: one that reads only x sums as if nothing else did.
-static void join_reduced_axes(Planner *planner, Walk *walk) {
-  const Nest *nest = planner->nest;
-  const Layout *layout = planner->layout;
-  const Phase *phase = walk->phase;
-  int count = phase->kernel->stream_count, first_slot = nest->kernel->stream_count;
-  walk->row_steps = take(planner, (size_t)count);
-  walk->rank = 0;
-  for (int axis = 0; axis < nest->rank && !phase->is_per_row; axis++) {
-    if (!is_reduced(nest->kernel->loop, axis) || nest->sizes[axis] == 1)
-      continue;
-    int64_t *steps = walk->steps[walk->rank] = take(planner, (size_t)count + 1);
-    walk->sizes[walk->rank++] = nest->sizes[axis];
-    steps[count] = planner->places[axis];
-    for (int s = 0; s < count; s++) {
-      int source = phase->sources[s];
-      const Slot *slot =
-          source < first_slot ? NULL : &layout->plan->slots.items[source - first_slot];
-      steps[s] = !slot                     ? nest->steps[axis][source]
-                 : slot->kind == SLOT_KEPT ? planner->places[axis] * TYPES[slot->type].bytes
-                                           : 0;
-      if (s < phase->first_read && !is_prefetched(planner, source))
-        steps[s] = 0;
-    }
-  }
-  walk->rank = join_axes(walk->rank, walk->sizes, walk->steps, NULL, count + 1, count);
-  if (!walk->rank) {
-    walk->sizes[walk->rank] = 1;
-    walk->steps[walk->rank++] = take(planner, (size_t)count);
-  }
-  for (int s = 0; s < count; s++) {
-    int source = phase->sources[s];
-    const Slot *slot = source < first_slot ? NULL : &layout->plan->slots.items[source - first_slot];
-    walk->row_steps[s] =
-        !slot ? layout->steps[0][source]
-              : TYPES[slot->type].bytes * (slot->kind == SLOT_KEPT ? layout->row_length : 1);
-  }
-}
-
-static void cut_rows(const Planner *planner, Walk *walk) {
-  const Layout *layout = planner->layout;
-  const Loop *loop = planner->nest->kernel->loop;
-  // Along a tensor's last axis, the order must not depend on how many rows there are.
-  bool is_narrow = layout->sizes[0] <= MAX_LANES && !is_reduced(loop, loop->rank - 1);
-  walk->segment = !walk->is_across ? SEGMENT_ALONG : is_narrow ? SEGMENT_NARROW : SEGMENT_ACROSS;
-  walk->segments = ceil_div(walk->sizes[0], walk->segment);
-  for (int axis = 1; axis < walk->rank; axis++)
-    walk->segments *= walk->sizes[axis];
-  int64_t parts = min64(parts_of_row(planner), max64(walk->segments, 1));
-  walk->parts =
-      walk->phase->sums_floats ? parts : min64(parts, layout->shares_rows ? layout->threads : 1);
-}
-
-// Weighs the work of spare lanes against the turns of the loop, which cost more with a mask.
-static int choose_lanes(const CpuKernel *kernel, int64_t columns) {
-  enum { TURN = 2, MASKED_TURN = 5 }; // Cycles.
-  int best = kernel->most_lanes;
-  int64_t least = INT64_MAX;
-  for (int lanes = kernel->most_lanes; lanes >= kernel->least_lanes; lanes /= 2) {
-    int64_t cost = ceil_div(min64(columns, SEGMENT_ALONG - 1), lanes) *
-                   (kernel->cost * lanes / 16 + (columns % lanes ? MASKED_TURN : TURN));
-    if (cost < least) {
-      least = cost;
-      best = lanes;
-    }
-  }
-  return best;
-}
-
-static int stream_mode(const Planner *planner, const Walk *walk, int s, int64_t step,
-                       bool is_masked) {
-  const CpuKernel *kernel = walk->phase->kernel;
-  if (s >= kernel->operand_count)
-    return step ? STREAM_COUNTING : STREAM_FIXED;
-  const Access *access = loop_operand(kernel->loop, s);
-  int64_t bytes = TYPES[access->type].bytes;
-  if (s < walk->phase->first_read)
-    return is_prefetched(planner, walk->phase->sources[s]) ? STREAM_PREFETCHED : STREAM_UNIFORM;
-  if (access->kind == ACCESS_TABLE)
-    return table_mode(planner->nest->data[walk->phase->sources[s]]);
-  if (s >= walk->phase->first_total)
-    return walk->is_across ? STREAM_DENSE : STREAM_UNIFORM;
-  if (s >= kernel->loop->inputs.count) // Its step is 0 only if there is one column.
-    return !step || step == bytes ? STREAM_DENSE : STAGED;
-  return step >= 0 && step <= (is_masked ? 1 : MAX_STRIDE) * bytes ? (int)(step / bytes) : STAGED;
-}
-
-static bool is_aligned(const Planner *planner, const Walk *walk, int s) {
-  const Layout *layout = planner->layout;
-  int source = walk->phase->sources[s];
-  uintptr_t bits = (uintptr_t)planner->nest->data[source];
-  for (int axis = walk->is_across; axis < layout->rank; axis++)
-    bits |= (uintptr_t)layout->steps[axis][source];
-  for (int axis = !walk->is_across; axis < walk->rank; axis++)
-    bits |= (uintptr_t)walk->steps[axis][s];
-  return bits % LINE == 0;
-}
-
-// Returns the stream of the axis's counter.
-static int choose_unrolled(Walk *walk) {
-  const CpuKernel *kernel = walk->phase->kernel;
-  for (int s = kernel->operand_count; s < kernel->stream_count; s++)
-    for (walk->unrolled = 1; walk->unrolled < walk->rank; walk->unrolled++)
-      if (walk->steps[walk->unrolled][s] && walk->sizes[walk->unrolled] <= MOST_UNROLLED)
-        return s;
-  walk->unrolled = 0;
-  return -1;
-}
-
-static bool compile_walk(Planner *planner, Walk *walk) {
-  const Phase *phase = walk->phase;
-  CpuKernel *kernel = phase->kernel;
-  const int64_t *steps = walk->is_across ? walk->row_steps : walk->steps[0];
-  int64_t columns = walk->is_across ? planner->layout->sizes[0] : walk->sizes[0];
-  int lanes = phase->is_per_row ? kernel->least_lanes : choose_lanes(kernel, columns);
-  bool is_masked = phase->is_per_row || columns % lanes;
-  uint8_t modes[MAX_STREAMS];
-  size_t staging = 0;
-  walk->staged = take(planner, (size_t)kernel->stream_count);
-  for (int s = 0; s < kernel->stream_count; s++) {
-    int mode = stream_mode(planner, walk, s, steps[s], is_masked);
-    if (mode == STAGED) {
-      int64_t elements = planner->layout->block * min64(walk->segment, walk->sizes[0]);
-      int64_t bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
-      staging += (size_t)(walk->staged[s] = ceil_div(max64(elements, 1) * bytes, LINE) * LINE);
-    }
-    bool is_result =
-        s >= kernel->loop->inputs.count && phase->sources[s] < planner->nest->kernel->operand_count;
-    if (is_result && planner->bypasses && mode == STREAM_DENSE && !is_masked &&
-        is_aligned(planner, walk, s))
-      mode |= STREAM_BYPASS;
-    modes[s] = (uint8_t)((mode == STAGED ? STREAM_DENSE : mode) | (is_masked ? STREAM_MASKED : 0));
-  }
-  if (staging > planner->layout->staging_bytes)
-    planner->layout->staging_bytes = staging;
-  int counter = choose_unrolled(walk);
-  for (int step = 0; step < (walk->unrolled ? walk->sizes[walk->unrolled] : 1); step++) {
-    if (walk->unrolled)
-      modes[counter]++;
-    if (!(walk->functions[step] = kernel_function(kernel, lanes, modes)))
-      return false;
-  }
-  return true;
 }
 
 bool lay_out_stages(Layout *layout, const Nest *nest, int64_t *words) {
@@ -397,19 +215,20 @@ bool lay_out_stages(Layout *layout, const Nest *nest, int64_t *words) {
   for (int axis = 0; axis < nest->rank; axis++)
     moved *= nest->sizes[axis];
   planner.bypasses = !nest->in_place && exceeds_cache(moved);
-  planner.prefetches = !planner.is_across && moved >= LEAST_PREFETCHED_BYTES &&
-                       layout->row_length <= LONGEST_KEPT_ROW;
   choose_blocks(&planner);
+  int64_t block_bytes = layout->block * layout->row_length * planner.element_bytes;
+  planner.prefetches =
+      moved >= max64(LEAST_PREFETCHED_BYTES, LEAST_PREFETCHED_BLOCKS * block_bytes) &&
+      block_bytes <= MOST_PREFETCHED_BYTES && element_walks(layout->plan) > 1;
+  planner.looks_ahead = !planner.prefetches && exceeds_cache(moved);
   place_slots(&planner);
   layout->walks = (Walk *)planner.words;
   planner.words += words_for(sizeof(Walk)) * (size_t)layout->plan->phases.count;
-  for (int i = 0; i < layout->plan->phases.count; i++) {
+  // Backwards, since how results are written decides whether an earlier phase prefetches them.
+  for (int i = layout->plan->phases.count; i-- > 0;) {
     Walk *walk = &layout->walks[i];
     walk->phase = &layout->plan->phases.items[i];
-    walk->is_across = planner.is_across || walk->phase->is_per_row;
-    join_reduced_axes(&planner, walk);
-    cut_rows(&planner, walk);
-    if (!compile_walk(&planner, walk))
+    if (!lay_out_walk(&planner, walk))
       return false;
   }
   return true;

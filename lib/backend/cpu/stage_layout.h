@@ -25,6 +25,11 @@ typedef struct {
   int64_t parts;
   // For each stream: 0, or the bytes of the buffer that its segments are copied to or from.
   int64_t *staged;
+  int64_t *aheads; // For each stream, as in Stream.
+  // A result that is written around the cache, though its rows start inside lines; or -1. Each row
+  // then takes two calls, the second from the start of a line.
+  int realigned;
+  bool is_one_call; // For each block, on its operands where they lie.
 } Walk;
 
 typedef struct {

@@ -12,6 +12,8 @@ typedef struct {
   const Layout *layout;
   char *scratch;
   char **origins; // Of the block, in each of the kernel's streams and then in each slot.
+  int64_t
+      *to_next; // For each of the kernel's streams: the bytes to its next block, if it is an input.
   char *staging;
   int64_t rows;
   int faults;
@@ -30,6 +32,12 @@ static const Slot *slot_of(const Layout *layout, int source) {
   return &layout->plan->slots.items[source - layout->nest->kernel->stream_count];
 }
 
+// An input that is only prefetched is that of the next block.
+static char *origin_of(const Worker *worker, const Phase *phase, int s) {
+  int source = phase->sources[s];
+  return offset_by(worker->origins[source], s < phase->first_read ? worker->to_next[source] : 0);
+}
+
 // Where a stream's segment lies, with the rows and columns that the phase's function sees.
 static Block home_of(const Worker *worker, const Walk *walk, int s, int64_t part,
                      const int64_t *at) {
@@ -39,10 +47,27 @@ static Block home_of(const Worker *worker, const Walk *walk, int s, int64_t part
   for (int axis = 0; axis < walk->rank; axis++)
     offset += at[axis] * walk->steps[axis][s];
   int64_t along = walk->steps[0][s], across = walk->row_steps[s];
-  if (s < phase->first_read && phase->sources[s] < worker->layout->nest->kernel->loop->inputs.count)
-    offset += worker->rows * across; // The next block's.
-  char *data = offset_by(worker->origins[phase->sources[s]], offset);
+  char *data = offset_by(origin_of(worker, phase, s), offset);
   return walk->is_across ? (Block){data, along, across} : (Block){data, across, along};
+}
+
+static int run_realigned(const Walk *walk, CpuFunction *function, const Stream *streams,
+                         int64_t columns, int64_t rows) {
+  int count = walk->phase->kernel->stream_count, faults = 0;
+  Stream head[count], rest[count];
+  memcpy(head, streams, sizeof head);
+  memcpy(rest, streams, sizeof rest);
+  for (int64_t row = 0; row < rows; row++) {
+    int64_t gap = (int64_t)(-(uintptr_t)head[walk->realigned].data % LINE);
+    int64_t before = min64(gap / walk->steps[0][walk->realigned], columns);
+    faults |= function(head, before, 1, scalar_fallback);
+    for (int s = 0; s < count; s++) {
+      rest[s].data = offset_by(head[s].data, before * walk->steps[0][s]);
+      head[s].data = offset_by(head[s].data, head[s].row_step);
+    }
+    faults |= function(rest, columns - before, 1, scalar_fallback);
+  }
+  return faults;
 }
 
 static void run_segment(Worker *worker, const Walk *walk, int64_t part, const int64_t *at) {
@@ -54,7 +79,7 @@ static void run_segment(Worker *worker, const Walk *walk, int64_t part, const in
   char *buffer = worker->staging;
   for (int s = 0; s < kernel->stream_count; buffer += walk->staged[s++]) {
     Block home = home_of(worker, walk, s, part, at);
-    streams[s] = (Stream){home.data, home.row_step};
+    streams[s] = (Stream){home.data, home.row_step, walk->aheads[s]};
     if (!walk->staged[s])
       continue;
     int bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
@@ -63,7 +88,8 @@ static void run_segment(Worker *worker, const Walk *walk, int64_t part, const in
       block_copy((Block){buffer, columns * bytes, bytes}, home, rows, columns, bytes);
   }
   CpuFunction *function = walk->functions[walk->unrolled ? at[walk->unrolled] : 0];
-  worker->faults |= function(streams, columns, rows, scalar_fallback);
+  worker->faults |= walk->realigned >= 0 ? run_realigned(walk, function, streams, columns, rows)
+                                         : function(streams, columns, rows, scalar_fallback);
   for (int s = kernel->loop->inputs.count; buffer != worker->staging && s < kernel->operand_count;
        s++) {
     int bytes = TYPES[loop_operand(kernel->loop, s)->type].bytes;
@@ -73,13 +99,31 @@ static void run_segment(Worker *worker, const Walk *walk, int64_t part, const in
   }
 }
 
-static void run_part(Worker *worker, const Walk *walk, int64_t part) {
+static void start_totals(const Worker *worker, const Walk *walk, int64_t part) {
   const Phase *phase = walk->phase;
   for (int s = phase->first_total; s < phase->kernel->operand_count; s++) {
     const Slot *slot = slot_of(worker->layout, phase->sources[s]);
     fill(worker->origins[phase->sources[s]] + (size_t)part * part_bytes(worker->layout), slot->type,
          slot->start, worker->rows);
   }
+}
+
+// As run_part does, with none of the bookkeeping that would cost short rows a fifth of their time.
+static void run_in_one_call(Worker *worker, const Walk *walk) {
+  const Phase *phase = walk->phase;
+  const int64_t *row_steps = walk->is_across ? walk->steps[0] : walk->row_steps;
+  int count = phase->kernel->stream_count;
+  Stream streams[count];
+  start_totals(worker, walk, 0);
+  for (int s = 0; s < count; s++)
+    streams[s] = (Stream){origin_of(worker, phase, s), row_steps[s], walk->aheads[s]};
+  int64_t length = walk->sizes[0];
+  worker->faults |= walk->functions[0](streams, walk->is_across ? worker->rows : length,
+                                       walk->is_across ? length : worker->rows, scalar_fallback);
+}
+
+static void run_part(Worker *worker, const Walk *walk, int64_t part) {
+  start_totals(worker, walk, part);
   int64_t first = 0, end = walk->segments, at[NPU_MAX_RANK];
   if (walk->parts > 1) {
     first = walk->segments * part / walk->parts;
@@ -124,20 +168,29 @@ static void combine_parts(const Worker *worker, const Walk *walk) {
   }
 }
 
-static void go_to_block(Worker *worker, int64_t block) {
-  const Layout *layout = worker->layout;
-  int64_t at[NPU_MAX_RANK] = {block * layout->block};
+static void find_block(const Layout *layout, int64_t block, int64_t at[NPU_MAX_RANK]) {
+  at[0] = block * layout->block;
   if (layout->rank > 1) {
     int64_t cuts = ceil_div(layout->sizes[0], layout->block), rest = block / cuts;
     at[0] = block % cuts * layout->block;
     for (int axis = 1; axis < layout->rank; rest /= layout->sizes[axis++])
       at[axis] = rest % layout->sizes[axis];
   }
+}
+
+static void go_to_block(Worker *worker, int64_t block) {
+  const Layout *layout = worker->layout;
+  int64_t at[NPU_MAX_RANK], next[NPU_MAX_RANK];
+  int inputs = layout->nest->kernel->loop->inputs.count;
+  find_block(layout, block, at);
+  find_block(layout, block + 1, next);
   worker->rows = min64(layout->block, layout->sizes[0] - at[0]);
   for (int s = 0; s < layout->nest->kernel->stream_count; s++) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < layout->rank; axis++)
+    int64_t offset = worker->to_next[s] = 0;
+    for (int axis = 0; axis < layout->rank; axis++) {
       offset += at[axis] * layout->steps[axis][s];
+      worker->to_next[s] += s < inputs ? (next[axis] - at[axis]) * layout->steps[axis][s] : 0;
+    }
     worker->origins[s] = offset_by(layout->nest->data[s], offset);
   }
 }
@@ -163,6 +216,10 @@ static void run_blocks(Worker *worker, int share, int shares) {
     go_to_block(worker, block);
     for (const Walk *walk = layout->walks; walk < layout->walks + layout->plan->phases.count;
          walk++) {
+      if (walk->is_one_call) {
+        run_in_one_call(worker, walk);
+        continue;
+      }
       for (int64_t part = 0; part < walk->parts; part++)
         run_part(worker, walk, part);
       combine_parts(worker, walk);
@@ -204,12 +261,14 @@ static size_t thread_bytes(const Layout *layout) {
 
 static int run_share(const Layout *layout, char *memory, int share, int shares) {
   char *origins[layout->nest->kernel->stream_count + layout->plan->slots.count];
+  int64_t to_next[layout->nest->kernel->stream_count];
   char *own = memory + (size_t)share * thread_bytes(layout);
   Worker worker = {.layout = layout,
                    .scratch = layout->shares_rows
                                   ? memory + (size_t)layout->threads * thread_bytes(layout)
                                   : own + layout->staging_bytes,
                    .origins = origins,
+                   .to_next = to_next,
                    .staging = own};
   point_at_slots(&worker);
   (layout->shares_rows ? run_parts : run_blocks)(&worker, share, shares);

@@ -24,67 +24,23 @@ LLVMValueRef load_field(Generator *generator, LLVMTypeRef type, LLVMValueRef bas
 }
 
 static int mode_of(const Generator *generator, int stream) {
-  return generator->modes[stream] & ~STREAM_MASKED;
-}
-
-// Without AVX-512 a mask is slow, so only the last vector of a row takes that way.
-typedef struct {
-  LLVMBasicBlockRef whole, masked, after; // Null where a mask is always used.
-} Fork;
-
-static Fork begin_whole(Generator *generator) {
-  VectorEmitter *vectors = &generator->vectors;
-  if (vectors->features->has_avx512)
-    return (Fork){0};
-  Fork fork = {new_block(vectors), new_block(vectors), new_block(vectors)};
-  LLVMValueRef last =
-      LLVMBuildSub(vectors->builder, generator->columns, word(generator, vectors->lanes), "");
-  LLVMBuildCondBr(vectors->builder,
-                  LLVMBuildICmp(vectors->builder, LLVMIntSGT, generator->column, last, ""),
-                  fork.masked, fork.whole);
-  LLVMPositionBuilderAtEnd(vectors->builder, fork.whole);
-  return fork;
-}
-
-static void go_on_in(Generator *generator, Fork fork, LLVMBasicBlockRef next) {
-  LLVMBuildBr(generator->vectors.builder, fork.after);
-  LLVMPositionBuilderAtEnd(generator->vectors.builder, next);
+  return generator->modes[stream] & ~STREAM_AHEAD;
 }
 
 // Where zeros will not do, spare lanes repeat the first.
 static LLVMValueRef load_masked(Generator *generator, LLVMTypeRef element, LLVMValueRef address) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMTypeRef type = vector_of(vectors, element);
-  LLVMValueRef ways[2];
-  Fork fork = begin_whole(generator);
-  if (fork.whole) {
-    ways[0] = load(generator, type, address);
-    go_on_in(generator, fork, fork.masked);
-  }
   LLVMValueRef spare = generator->takes_zeros ? LLVMConstNull(type)
                                               : splat(vectors, load(generator, element, address));
-  ways[1] = call_intrinsic(vectors, "llvm.masked.load", (LLVMTypeRef[]){type, generator->pointer},
-                           2, (LLVMValueRef[]){address, generator->mask, spare}, 3);
-  if (!fork.whole)
-    return ways[1];
-  go_on_in(generator, fork, fork.after);
-  LLVMValueRef loaded = LLVMBuildPhi(vectors->builder, type, "");
-  LLVMAddIncoming(loaded, ways, (LLVMBasicBlockRef[]){fork.whole, fork.masked}, 2);
-  return loaded;
+  return call_intrinsic(vectors, "llvm.masked.load", (LLVMTypeRef[]){type, generator->pointer}, 2,
+                        (LLVMValueRef[]){address, generator->mask, spare}, 3);
 }
 
 static void store_masked(Generator *generator, LLVMValueRef vector, LLVMValueRef address) {
-  VectorEmitter *vectors = &generator->vectors;
-  Fork fork = begin_whole(generator);
-  if (fork.whole) {
-    LLVMSetAlignment(LLVMBuildStore(vectors->builder, vector, address), 1);
-    go_on_in(generator, fork, fork.masked);
-  }
-  call_intrinsic(vectors, "llvm.masked.store",
+  call_intrinsic(&generator->vectors, "llvm.masked.store",
                  (LLVMTypeRef[]){LLVMTypeOf(vector), generator->pointer}, 2,
                  (LLVMValueRef[]){vector, address, generator->mask}, 3);
-  if (fork.whole)
-    go_on_in(generator, fork, fork.after);
 }
 
 // The column of each lane, plus `first`. Spare lanes repeat the first lane's.
@@ -153,6 +109,12 @@ Lanes load_stream(Generator *generator, int stream, NpuType type) {
   if (stride == STREAM_UNIFORM)
     return from_memory(vectors, type,
                        splat(vectors, load(generator, element, generator->rows[stream])));
+  if (generator->modes[stream] & STREAM_AHEAD) {
+    LLVMValueRef address = element_address(generator, stream, type, 0);
+    prefetch(generator, advance(generator, address, generator->aheads[stream]), 0,
+             lanes * TYPES[type].bytes);
+    generator->prefetches = true;
+  }
   if (generator->mask)
     return from_memory(
         vectors, type,

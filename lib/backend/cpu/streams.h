@@ -7,13 +7,15 @@
 typedef struct {
   VectorEmitter vectors;
   const uint8_t *modes;
+  int stream_count;
   LLVMTypeRef word, pointer;
-  LLVMValueRef *rows; // The start of the current row in each stream.
+  LLVMValueRef *rows;   // The start of the current row in each stream.
+  LLVMValueRef *aheads; // For each stream that prefetches.
   LLVMValueRef streams, columns, column;
-  LLVMValueRef mask;  // The lanes inside the row, if streams are masked.
+  LLVMValueRef mask;  // The lanes inside the row, or null for a whole vector.
   const bool *varies; // For each node: along a row.
   bool takes_zeros;   // In spare lanes they raise no fault, and take no slow path.
-  bool prefetches;    // Some stream is only there for that.
+  bool prefetches;    // Its modes say what to prefetch.
   int counter_streams[NPU_MAX_RANK];
 } Generator;
 

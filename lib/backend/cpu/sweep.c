@@ -108,7 +108,7 @@ static bool plan_strip(const Nest *nest, Strip *strip, bool bypasses) {
   strip->is_flat = strip->columns < lanes && !nest->is_masked;
   for (int s = 0; s < kernel->stream_count; s++) {
     strip->staged[s] = false;
-    modes[s] = (uint8_t)(choose_mode(nest, strip, s) | (nest->is_masked ? STREAM_MASKED : 0));
+    modes[s] = (uint8_t)choose_mode(nest, strip, s);
     if (bypasses && !strip->is_flat && is_output(kernel, s))
       modes[s] |= STREAM_BYPASS;
     bytes += strip->staged[s] ? staged_bytes(nest, s) : 0;
@@ -129,7 +129,9 @@ static bool plan_strip(const Nest *nest, Strip *strip, bool bypasses) {
     for (int s = 0; s < kernel->stream_count; s++)
       strip->staging_bytes += strip->staged[s] ? buffer_bytes(nest, strip, s) : 0;
   }
-  strip->function = kernel_function(kernel, nest->lanes, modes);
+  Widths widths =
+      nest->is_masked ? (Widths){.masked = nest->lanes} : (Widths){.whole = nest->lanes};
+  strip->function = kernel_function(kernel, widths, modes);
   return strip->function != NULL;
 }
 

@@ -11,7 +11,7 @@ enum { LEAST_LANES = 4 };
 struct Accumulator {
   const Node *node;
   int stream, count;
-  LLVMValueRef before[MAX_LANES / LEAST_LANES], after[MAX_LANES / LEAST_LANES];
+  LLVMValueRef parts[MAX_LANES / LEAST_LANES];
 };
 
 static const struct {
@@ -45,7 +45,7 @@ bool totals_are_columns(const Generator *generator) {
   return is_total(loop, loop_operand(loop, last)) && generator->modes[last] & STREAM_STRIDE;
 }
 
-Accumulators begin_totals(Generator *generator, Arena *arena, LLVMBasicBlockRef entry) {
+Accumulators begin_totals(Generator *generator, Arena *arena) {
   VectorEmitter *vectors = &generator->vectors;
   const Loop *loop = vectors->loop;
   Accumulators all = {NEW(arena, Accumulator, loop->outputs.count), 0};
@@ -62,32 +62,50 @@ Accumulators begin_totals(Generator *generator, Arena *arena, LLVMBasicBlockRef 
                 splat_integer(vectors, TYPES[node->type].bits,
                               reduction_identity((Opcode)node->detail, node->type)),
                 node->type);
-    for (int k = 0; k < accumulator->count; k++) {
-      accumulator->before[k] = LLVMBuildPhi(vectors->builder, LLVMTypeOf(start), "");
-      LLVMAddIncoming(accumulator->before[k], &start, &entry, 1);
-    }
+    for (int k = 0; k < accumulator->count; k++)
+      accumulator->parts[k] = start;
   }
   return all;
+}
+
+void narrow_totals(Generator *generator, Accumulators accumulators) {
+  VectorEmitter *vectors = &generator->vectors;
+  FOR_EACH (each, accumulators) {
+    int lanes = vectors->lanes, pieces = (int)LLVMGetVectorSize(LLVMTypeOf(each->parts[0])) / lanes;
+    each->count *= pieces;
+    for (int k = each->count; pieces > 1 && k-- > 0;)
+      each->parts[k] = run_of_lanes(vectors, each->parts[k / pieces], each->parts[k / pieces],
+                                    k % pieces * lanes, lanes);
+    for (; !is_float(each->node->type) && each->count > 1; each->count--)
+      each->parts[0] = combine(vectors, each->node, each->parts[0], each->parts[each->count - 1]);
+  }
+}
+
+void carry_totals(Generator *generator, Accumulators accumulators, LLVMBasicBlockRef entry) {
+  FOR_EACH (each, accumulators)
+    for (int k = 0; k < each->count; k++) {
+      LLVMValueRef start = each->parts[k];
+      each->parts[k] = LLVMBuildPhi(generator->vectors.builder, LLVMTypeOf(start), "");
+      LLVMAddIncoming(each->parts[k], &start, &entry, 1);
+    }
 }
 
 void accumulate(Generator *generator, Accumulators accumulators) {
   VectorEmitter *vectors = &generator->vectors;
   LLVMBasicBlockRef block = LLVMGetInsertBlock(vectors->builder);
   FOR_EACH (each, accumulators) {
-    LLVMValueRef next = combine(vectors, each->node, each->before[0],
+    LLVMValueRef next = combine(vectors, each->node, each->parts[0],
                                 vectors->values[each->node->operands[0]].vector);
     if (generator->mask && !totals_are_columns(generator))
-      next = LLVMBuildSelect(vectors->builder, generator->mask, next, each->before[0], "");
-    for (int k = 0; k < each->count; k++) {
-      each->after[k] = k + 1 < each->count ? each->before[k + 1] : next;
-      LLVMAddIncoming(each->before[k], &each->after[k], &block, 1);
-    }
+      next = LLVMBuildSelect(vectors->builder, generator->mask, next, each->parts[0], "");
+    for (int k = 0; k < each->count; k++)
+      LLVMAddIncoming(each->parts[k], k + 1 < each->count ? &each->parts[k + 1] : &next, &block, 1);
   }
 }
 
 static LLVMValueRef combine_lanes(VectorEmitter *vectors, Accumulator *accumulator) {
   const Node *node = accumulator->node;
-  LLVMValueRef *parts = accumulator->after;
+  LLVMValueRef *parts = accumulator->parts;
   if (!is_float(node->type))
     return call_named(vectors, "llvm.vector.reduce.", node, parts, 1);
   for (int half = accumulator->count / 2; half; half /= 2)
@@ -111,7 +129,7 @@ void end_totals(Generator *generator, Accumulators accumulators) {
         are_columns
             ? load_stream(generator, each->stream, type).vector
             : load_field(generator, LLVMGetElementType(register_type(vectors, type)), home, 0);
-    LLVMValueRef part = are_columns ? each->after[0] : combine_lanes(vectors, each);
+    LLVMValueRef part = are_columns ? each->parts[0] : combine_lanes(vectors, each);
     if (type != each->node->type)
       part = LLVMBuildFPExt(builder, part, LLVMTypeOf(total), "");
     total = combine(vectors, each->node, total, part);

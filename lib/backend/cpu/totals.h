@@ -14,11 +14,14 @@ typedef struct {
 // Whether the kernel has a total for each column, and not for each row.
 bool totals_are_columns(const Generator *generator);
 
-// At the head of the loop that accumulates, which was entered from `entry`.
-Accumulators begin_totals(Generator *generator, Arena *arena, LLVMBasicBlockRef entry);
+Accumulators begin_totals(Generator *generator, Arena *arena);
+// Before a loop, whose vectors may be narrower than those of the one before it.
+void narrow_totals(Generator *generator, Accumulators accumulators);
+// At the head of that loop, which was entered from `entry`.
+void carry_totals(Generator *generator, Accumulators accumulators, LLVMBasicBlockRef entry);
 // At the end of its body.
 void accumulate(Generator *generator, Accumulators accumulators);
-// After it.
+// After the last loop.
 void end_totals(Generator *generator, Accumulators accumulators);
 
 #endif
