@@ -14,7 +14,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._guards import TracingContext, detect_fake_mode
 from torch.fx import GraphModule, Node
 
-from npu_mlir import _devices, _routes, _trace
+from npu_mlir import _devices, _routes, _saved, _trace
 from npu_mlir._decompositions import decompositions
 from npu_mlir._devices import Compiled, Settings
 from npu_mlir._fallbacks import unless_inputs_alias, unless_strides_are_wrong
@@ -155,7 +155,6 @@ def _compile_with_autograd(
     module: GraphModule, inputs: Sequence[Any], settings: Settings
 ) -> Runnable:
     from torch._dynamo.backends.common import aot_autograd
-    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     if _routes.misleads_autograd(module):
         return module.forward
@@ -175,7 +174,7 @@ def _compile_with_autograd(
     compiler = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=lambda half, _: _compile_backward(half, settings),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_saved.halves,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )

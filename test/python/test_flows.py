@@ -6,7 +6,7 @@ A flow takes `wrap`, which compiles a function or leaves it be, and returns all 
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import assert_same, compiled
+from harness import assert_same, compiled, ramp
 from torch.utils._pytree import tree_leaves
 from torch_programs.custom_ops import custom
 
@@ -352,3 +352,22 @@ def test_an_inference_tensor_is_written_only_in_its_mode(wrap):
     written = x.clone()
     writes = (lambda x, w: x[0].sub_(1) + w, lambda x, w: x.copy_(x * 2) + w)
     return written, [is_refused(wrap(fn), x, w) for fn in writes for w in (whole(3), parameter(3))]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, scale: (x, (x * 2).sin()),
+        lambda x, scale: (y := x + 1, (y.T * 2).cos()),
+        lambda x, scale: (scale, x * scale.clone()),
+        lambda x, scale: (x, torch.nn.functional.rms_norm(x.double()[1:], (4,))),
+    ],
+)
+def test_what_eager_does_not_save_may_be_written_before_the_backward_pass(fn):
+    gradients = []
+    for function in (compiled(fn)[0], fn):
+        leaf = ramp(3, 4).requires_grad_()
+        written, result = function(leaf * 1, ramp(4))
+        written.mul_(3)
+        gradients += torch.autograd.grad(result, leaf, ramp(*result.shape, dtype=result.dtype))
+    torch.testing.assert_close(*gradients)

@@ -1,0 +1,45 @@
+"""Splits a training graph into its halves, and so chooses what the first saves for the second."""
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
+
+
+def _storages(*nodes: Node) -> set[int]:
+    values = tree_leaves([node.meta.get("val") for node in nodes])
+    tensors = (x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided)
+    return {each.untyped_storage()._cdata for each in tensors}
+
+
+def _reads(node: Node) -> set[int]:
+    """The memory whose values it needs. A view or a size needs none."""
+    own = _storages(node)
+    return _storages(*node.all_input_nodes) - own if own else set()
+
+
+def halves(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+    """The caller may write to an input or a result that eager does not save, so nothing is computed
+    again from one of those. A leaf that needs a gradient is taken to stay as it is."""
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+    outputs = tree_leaves(joint.graph.output_node().args)[: options["num_fwd_outputs"]]
+    results = [each for each in outputs if isinstance(each, Node)]
+    forward = {*results}
+    for node in reversed(joint.graph.nodes):
+        if node in forward:
+            forward.update(node.all_input_nodes)
+    given = zip(joint.graph.find_nodes(op="placeholder"), inputs[0] if inputs else (), strict=False)
+    writable = _storages(*results)
+    for node, value in given:
+        if isinstance(value, torch.Tensor) and not (value.is_leaf and value.requires_grad):
+            writable |= _storages(node)
+    for node in joint.graph.nodes:
+        if node not in forward and node.op == "call_function":
+            writable -= _reads(node)
+    for node in forward:
+        if _reads(node) & writable:
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
