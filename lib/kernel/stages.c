@@ -21,6 +21,13 @@ Staging loop_staging(Arena *arena, const Loop *loop) {
   return staging;
 }
 
+bool stores_elements(const Loop *loop) {
+  FOR_EACH (output, loop->outputs)
+    if (!is_per_row(loop, output))
+      return true;
+  return false;
+}
+
 Extent loop_extent(const Loop *loop, int axis) {
   for (int i = 0; i < loop->inputs.count + loop->outputs.count; i++)
     for (int dim = 0; dim < loop_operand(loop, i)->map.rows; dim++)

@@ -20,6 +20,9 @@ static inline bool is_per_row(const Loop *loop, const Access *access) {
   return !(access_axes(access) & loop->reduced);
 }
 
+// Whether some output has a value for each step of a row.
+bool stores_elements(const Loop *loop);
+
 // A dimension of an operand, counted as loop_operand does.
 typedef struct {
   int operand, dim;

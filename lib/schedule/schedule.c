@@ -1,39 +1,17 @@
 #include "schedule/schedule.h"
 
 #include "kernel/stages.h"
+#include "schedule/tiling.h"
 
 #include <stdlib.h>
 
 enum {
-  WARP = 32,
-  GPU_THREADS = 4 * WARP,
-  GPU_TILE = 8 * GPU_THREADS, // One 16-byte load of a half type for each thread.
-  WARP_TILE = 16 * WARP,
-  GPU_ROW = 16384,      // The most elements of all inputs that stay in a block's registers.
-  GPU_STEP = 4096,      // A tile of a longer row.
-  GPU_COLUMNS = 64,     // Whole cache lines, where columns are summed.
-  NARROW = 16,          // A sector of half types.
-  SHORT_COLUMN = 4096,  // Up to here, one block may sum it.
-  LONG_ROW = 65536,     // Beyond this, blocks share a row.
   STEPS_IN_A_PIECE = 4, // About as few as pay for combining it.
   MOST_PARTIALS = 4096, // That one block combines.
   MOST_PIECES = 1024,
   BLOCKS_TO_A_CORE = 4, // That keep a GPU busy.
   LARGEST_TILE = 1 << 16,
 };
-
-// The least power of two that covers a size, up to `most`.
-static int64_t covering(int64_t size, int64_t most) {
-  int64_t tile = 1;
-  while (2 * tile <= most && (size == DYNAMIC || tile < size))
-    tile *= 2;
-  return tile;
-}
-
-static int64_t lanes_extent(const Schedule *schedule, int dim) {
-  return axes_extent(axes_of(schedule, dim), schedule->lanes[dim].first,
-                     schedule->lanes[dim].count);
-}
 
 int first_outer_axis(const Schedule *schedule, Side side) {
   int first = 0;
@@ -183,90 +161,6 @@ static void split_columns(Schedule *schedule, int64_t blocks, int64_t most_parti
   schedule->pieces = covering(DYNAMIC, pieces); // So that few sizes need a kernel of their own.
 }
 
-static int inputs_along_rows(const Schedule *schedule) {
-  int count = 0;
-  for (int input = 0; input < schedule->layout.loop->inputs.count; input++)
-    count += (int)(stream_dims(schedule, input) >> COLUMNS & 1);
-  return count;
-}
-
-static int warps_for(int64_t lanes, int64_t lanes_to_a_thread) {
-  return (int)covering(lanes / (lanes_to_a_thread * WARP), 32);
-}
-
-// Whether each dense row starts on the widest load's boundary, and the device's compiler can tell.
-static bool keeps_alignment(const Target *target, const Layout *layout, int64_t length) {
-  int64_t least_bytes = target->alignment;
-  for (int operand = 0; operand < loop_operand_count(layout->loop); operand++) {
-    const Access *access = loop_operand(layout->loop, operand);
-    if (!is_per_row(layout->loop, access))
-      least_bytes = min64(least_bytes, TYPES[access->type].bytes);
-  }
-  if (loop_row_elements(layout->loop) == DYNAMIC)
-    least_bytes = 1;
-  return length != DYNAMIC && length * least_bytes % target->alignment == 0;
-}
-
-// Such as a matrix times a vector: rows of several inputs give a number each.
-static bool is_product(const Schedule *schedule) {
-  const Loop *loop = schedule->layout.loop;
-  FOR_EACH (output, loop->outputs)
-    if (!is_per_row(loop, output))
-      return false;
-  return inputs_along_rows(schedule) > 1;
-}
-
-// The order of a sum follows from how a tile lies over the threads. So nothing here may depend on
-// the number of rows, and a lone row is laid out as one of many.
-static void tile_rows_for_gpu(const Target *target, Schedule *schedule, int halvings) {
-  Layout *layout = &schedule->layout;
-  int64_t length = lanes_extent(schedule, COLUMNS);
-  int64_t longest = (inputs_along_rows(schedule) > 3 ? GPU_ROW / 2 : GPU_ROW) >> halvings;
-  int64_t columns = covering(length, longest);
-  bool is_whole = length != DYNAMIC && length <= columns;
-  if (!is_whole)
-    columns = (length == DYNAMIC || length > LONG_ROW ? GPU_STEP : 2 * GPU_STEP) >> halvings;
-  int64_t rows = max64(WARP_TILE / columns, 1); // Short rows stay within one warp.
-  schedule->lanes[COLUMNS].tile = columns;
-  schedule->lanes[ROWS].tile = rows;
-  // Rows that are walked again get large blocks, so that fewer of them compete for the cache.
-  int lanes_to_a_thread = columns <= GPU_STEP ? 16 : is_whole ? 32 : 8;
-  schedule->warps = warps_for(columns * rows, lanes_to_a_thread);
-  if (is_whole && columns >= GPU_TILE && is_product(schedule)) {
-    schedule->lanes[ROWS].tile = rows = columns <= 2 * (int64_t)GPU_TILE ? 2 : 1;
-    schedule->warps = warps_for(columns, 32);
-  }
-  schedule->ignores_alignment = !keeps_alignment(target, layout, length);
-  Axes *parallel = &layout->sides[PARALLEL];
-  for (int operand = 0;
-       rows > 1 && parallel->origins[0] < 0 && operand < loop_operand_count(layout->loop);
-       operand++)
-    if (!is_per_row(layout->loop, loop_operand(layout->loop, operand)))
-      parallel->steps[0][operand] = WARP_TILE;
-}
-
-static void tile_columns_for_gpu(const Target *target, Schedule *schedule, int halvings) {
-  int64_t tile = 2 * (int64_t)GPU_TILE >> halvings;
-  int64_t rows = covering(lanes_extent(schedule, ROWS), tile / GPU_COLUMNS);
-  int64_t columns = covering(lanes_extent(schedule, COLUMNS), tile / rows);
-  schedule->lanes[COLUMNS].tile = columns;
-  schedule->lanes[ROWS].tile = rows = covering(lanes_extent(schedule, ROWS), tile / columns);
-  schedule->warps = warps_for(columns * rows, 8);
-  int64_t length = lanes_extent(schedule, ROWS), across = tile_count(schedule, PARALLEL);
-  if (length == DYNAMIC || length <= rows || length > SHORT_COLUMN || across == DYNAMIC ||
-      across > 2 * target->cores)
-    return;
-  // Blocks are few and short: narrow ones that load all at once beat a loop, or a second launch.
-  int64_t width = lanes_extent(schedule, COLUMNS) < NARROW * target->cores ? NARROW / 2 : NARROW;
-  schedule->lanes[COLUMNS].tile = columns = min64(columns, width);
-  int64_t innermost = axes_of(schedule, COLUMNS)->sizes[0];
-  if (innermost != DYNAMIC && innermost % columns == 0) // What follows the others is then a vector.
-    schedule->lanes[COLUMNS].count = 1;
-  schedule->lanes[ROWS].tile = rows =
-      covering(length, (2 * (int64_t)GPU_ROW >> halvings) / columns);
-  schedule->warps = warps_for(columns * rows, columns * rows > GPU_ROW / 2 ? 32 : 16);
-}
-
 static void tile_stages_for_npu(const Target *target, Schedule *schedule, int64_t tile) {
   int64_t width = lanes_extent(schedule, COLUMNS), most_columns = tile;
   bool is_rows = schedule->lanes[COLUMNS].side == REDUCED;
@@ -297,11 +191,10 @@ static void schedule_for_gpu(const Target *target, Schedule *schedule, Bounds bo
     return;
   }
   lay_lanes(target, schedule);
-  if (schedule->lanes[COLUMNS].side == REDUCED)
-    tile_rows_for_gpu(target, schedule, bounds.halvings);
-  else
-    tile_columns_for_gpu(target, schedule, bounds.halvings);
+  tile_stages_for_gpu(target, schedule, bounds.halvings);
   split(schedule, bounds, BLOCKS_TO_A_CORE * target->cores, MOST_PARTIALS);
+  // A block that must walk its row again to store it finds it in the cache, where a walk is cheap.
+  schedule->follows = schedule->pieces > 1 || !stores_elements(schedule->layout.loop);
 }
 
 static Schedule with_tile(const Target *target, Schedule schedule, Bounds bounds, int64_t tile) {

@@ -25,6 +25,9 @@ typedef struct {
   int64_t pieces;
   // Rows are of a length that misaligns some of them, so none may be loaded as if it were aligned.
   bool ignores_alignment;
+  bool follows; // Whether it has the followers of passes.h.
+  // A GPU takes a slow path to divide 0, so spare lanes load ones.
+  bool pads_with_ones;
   int warps;
   int64_t most_blocks; // Where blocks loop over tiles.
 } Schedule;

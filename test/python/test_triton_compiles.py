@@ -86,8 +86,8 @@ def test_a_gather_asserts_that_its_index_is_in_range(tmp_path: Path) -> None:
         ((99999, 16), 1, 1),
         ((99, 4096), 1, 1),
         ((9, 50000), 1, 1),
-        ((2, 250000), 1, 3),
-        ((9000, 256), 0, 3),
+        ((2, 250000), 1, 2),
+        ((9000, 256), 0, 2),
     ],
 )
 def test_stages_compile_for_a_gpu(shape, axis: int, launches: int, tmp_path: Path) -> None:

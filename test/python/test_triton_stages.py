@@ -103,3 +103,24 @@ def test_an_output_may_lie_over_its_input(target, tmp_path):
     want = case.in_eager()
     launcher("scheduled", case.source(), target, tmp_path, case.x, case.x)(case.x, case.x)
     torch.testing.assert_close(case.x, want)
+
+
+def at_the_edges(length):
+    x = (noise(9, length) * 3).round()
+    x[0], x[1, :-2], x[2, 7::5000], x[3, 9::9000] = -math.inf, -math.inf, math.inf, math.nan
+    x[4], x[5], x[6] = x[4] - 3e38, torch.arange(length) / 500, x[6] * 1e30
+    x[7, : length // 2] = torch.finfo().min
+    return x
+
+
+@pytest.mark.parametrize("op", ["log_softmax", "logsumexp", "argmax", "argmin"])
+@pytest.mark.parametrize(("length", "axis"), [(20001, 1), (70001, 1), (9001, 0)])
+def test_what_needs_only_the_largest_shares_its_walk(op, length, axis, tmp_path):
+    x = at_the_edges(length)
+    case = Reduction(op, x if axis else x.T.contiguous(), [axis])
+    got = case.run("cuda", "scheduled", tmp_path)
+    exact = Reduction(op, case.x.double(), [axis]).in_eager().to(got.dtype)
+    torch.testing.assert_close(got, exact, equal_nan=True)
+    code = code_for(case.source(), "cuda", case.x, got)
+    walks = 1 if op != "log_softmax" else 3 if length == 20001 else 2
+    assert code.count("tl.load(arg0") == walks

@@ -158,7 +158,7 @@ static void print_pass(Tiler *tiler, const Passes *passes, int pass) {
 static void print_tile(Tiler *tiler) {
   const Loop *loop = tiler->schedule.layout.loop;
   Arena *arena = tiler->printer.text->arena;
-  Passes passes = passes_of(arena, loop);
+  Passes passes = passes_of(arena, loop, false);
   print_position(tiler, PARALLEL, "%tile");
   if (!loop->reduced || tile_count(&tiler->schedule, REDUCED) == 1) {
     if (loop->reduced)

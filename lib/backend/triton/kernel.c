@@ -12,7 +12,7 @@
 #include "backend/triton/printer.h"
 
 #include "backend/triton/ops.h"
-#include "schedule/passes.h"
+#include "backend/triton/totals.h"
 
 #include <inttypes.h>
 
@@ -26,100 +26,6 @@ typedef struct {
   int first, last; // The passes, counted from 1, that one function makes.
   bool stores_rows;
 } Duty;
-
-typedef struct {
-  Printer *printer;
-  const Body *body;
-  Passes passes;
-  bool *is_defined;
-} Stager;
-
-static const char *identity_text(const Stager *stager, int n) {
-  const Node *node = node_at(stager->body, n);
-  return triton_constant(stager->printer->arena, node->type,
-                         reduction_identity((Opcode)node->detail, node->type));
-}
-
-static const char *shape_text(const Printer *printer, int64_t reduced_lanes) {
-  const Lanes *lanes = printer->schedule.lanes;
-  bool is_rows = lanes[COLUMNS].side == REDUCED;
-  if (is_flat_tile(printer))
-    return format(printer->arena, "(%" PRId64 ",)", reduced_lanes);
-  return format(printer->arena, "(%" PRId64 ", %" PRId64 ")",
-                is_rows ? lanes[ROWS].tile : reduced_lanes,
-                is_rows ? reduced_lanes : lanes[COLUMNS].tile);
-}
-
-static int64_t reduced_tile(const Printer *printer) {
-  return printer->schedule.lanes[dim_on(&printer->schedule, REDUCED)].tile;
-}
-
-// Reduces a value that has the tile's shape, but for so many reduced lanes.
-static const char *folded(const Stager *stager, int n, const char *value, int64_t lanes) {
-  const Schedule *schedule = &stager->printer->schedule;
-  Arena *arena = stager->printer->arena;
-  Opcode combiner = (Opcode)node_at(stager->body, n)->detail;
-  const char *function = triton_combiner(combiner);
-  if (lanes == 1 && !is_flat_tile(stager->printer))
-    return value;
-  if (is_flat_tile(stager->printer))
-    return format(arena, "tl.reduce(%s, 0, %s)", value, function);
-  bool is_rows = dim_on(schedule, REDUCED) == COLUMNS;
-  return format(arena, "tl.reduce(%s, %d, %s)%s", value, is_rows, function,
-                is_rows ? "[:, None]" : "[None, :]");
-}
-
-// What a reduction takes from this tile. Lanes past the end give the identity.
-static const char *contribution(const Stager *stager, int n) {
-  Printer *printer = stager->printer;
-  int operand = node_at(stager->body, n)->operands[0];
-  const char *mask = mask_text(printer, 1U << dim_on(&printer->schedule, REDUCED));
-  const char *value = mask ? format(printer->arena, "tl.where(%s, v%d, %s)", mask, operand,
-                                    identity_text(stager, n))
-                           : format(printer->arena, "v%d", operand);
-  unsigned dims = printer->dims[operand] | (unsigned)is_flat_tile(printer) << ROWS;
-  return dims == (1U << COLUMNS | 1U << ROWS)
-             ? value
-             : format(printer->arena, "tl.broadcast_to(%s, %s)", value,
-                      shape_text(printer, reduced_tile(printer)));
-}
-
-// Partial results lie by tile, then by piece, then by lane.
-static const char *partial_address(const Stager *stager, int n, const char *piece) {
-  Printer *printer = stager->printer;
-  int dim = dim_on(&printer->schedule, PARALLEL);
-  int64_t lanes = printer->schedule.lanes[dim].tile;
-  if (is_flat_tile(printer))
-    return format(printer->arena, "partials%d + (tile * %" PRId64 " + %s)", n,
-                  printer->schedule.pieces, piece);
-  return format(printer->arena, "partials%d + ((tile * %" PRId64 " + %s) * %" PRId64 " + %s)", n,
-                printer->schedule.pieces, piece, lanes, range_text(printer, dim, lanes));
-}
-
-static void print_combined_partials(const Stager *stager, int n) {
-  Printer *printer = stager->printer;
-  int64_t pieces = printer->schedule.pieces, lanes = 1;
-  while (lanes < pieces)
-    lanes *= 2;
-  const char *all = range_text(printer, dim_on(&printer->schedule, REDUCED), lanes);
-  const char *address = partial_address(stager, n, all);
-  const char *loaded = lanes == pieces ? format(printer->arena, "tl.load(%s)", address)
-                                       : format(printer->arena, "tl.load(%s, %s < %" PRId64 ", %s)",
-                                                address, all, pieces, identity_text(stager, n));
-  line(printer, "v%d = %s", n, folded(stager, n, loaded, lanes));
-}
-
-static void print_row_values(const Stager *stager, const bool *marked) {
-  for (int n = 0; n < stager->body->nodes.count; n++) {
-    if (!marked[n] || stager->passes.staging.varies[n] || stager->is_defined[n])
-      continue;
-    if (is_reduction(&stager->passes, n))
-      print_combined_partials(stager, n);
-    else
-      print_node(stager->printer, n, "");
-    stager->is_defined[n] = true;
-  }
-}
 
 static void print_stores(const Stager *stager, bool per_row) {
   const Loop *loop = stager->printer->loop;
@@ -150,41 +56,21 @@ static const char *load_hint(const Stager *stager, int pass) {
   return pass < passes ? ", eviction_policy=\"evict_last\"" : ", eviction_policy=\"evict_first\"";
 }
 
-static void end_reduction(const Stager *stager, int n) {
-  Printer *printer = stager->printer;
-  const char *total = format(printer->arena, "total%d", n);
-  line(printer, "v%d = %s", n, folded(stager, n, total, reduced_tile(printer)));
-  if (printer->schedule.pieces == 1) {
-    stager->is_defined[n] = true;
-    return;
-  }
-  line(printer, "tl.store(%s, v%d)", partial_address(stager, n, "piece"), n);
-  PUSH(printer->arena, printer->partials, n);
-}
-
 static void print_pass(const Stager *stager, int pass) {
   Printer *printer = stager->printer;
   int count = stager->body->nodes.count;
   const bool *marked = nodes_of_pass(printer->arena, &stager->passes, pass);
   print_row_values(stager, marked);
-  for (int n = 0; n < count; n++)
-    if (reduces_in(&stager->passes, n, pass))
-      line(printer, "total%d = tl.broadcast_to(%s, %s)", n, identity_text(stager, n),
-           shape_text(printer, reduced_tile(printer)));
+  print_first_totals(stager, pass);
   begin_steps(printer);
   for (int n = 0; n < count; n++)
     if (marked[n] && stager->passes.staging.varies[n])
       print_node(printer, n, load_hint(stager, pass));
-  for (int n = 0; n < count; n++)
-    if (reduces_in(&stager->passes, n, pass))
-      line(printer, "total%1$d = %2$s(total%1$d, %3$s)", n,
-           triton_combiner((Opcode)node_at(stager->body, n)->detail), contribution(stager, n));
+  print_next_totals(stager, pass);
   if (pass == stager->passes.storing)
     print_stores(stager, false);
   printer->depth--;
-  for (int n = 0; n < count; n++)
-    if (reduces_in(&stager->passes, n, pass))
-      end_reduction(stager, n);
+  print_last_totals(stager, pass);
 }
 
 // Each of a row's threads loads an input for the row, and one of them may store over it.
@@ -252,8 +138,7 @@ static void print_straight(const Stager *stager) {
       print_node(printer, n, "");
   for (int n = 0; n < stager->body->nodes.count; n++)
     if (is_reduction(&stager->passes, n))
-      line(printer, "v%d = %s", n,
-           folded(stager, n, contribution(stager, n), reduced_tile(printer)));
+      print_reduction_of_tile(stager, n);
     else if (stager->passes.needed[n] && is_steady(printer, node_at(stager->body, n)))
       print_empty_reload(printer, n);
     else if (stager->passes.needed[n] && !is_loaded_first(stager, n))
@@ -376,7 +261,8 @@ static void print_signature(const Printer *printer, const char *name) {
 
 void print_functions(Printer *printer) {
   const Body *body = &printer->loop->body;
-  Stager stager = {printer, body, passes_of(printer->arena, printer->loop),
+  Stager stager = {printer, body,
+                   passes_of(printer->arena, printer->loop, printer->schedule.follows),
                    NEW(printer->arena, bool, body->nodes.count)};
   int passes = stager.passes.count;
   bool has_row_outputs = false;

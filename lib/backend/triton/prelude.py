@@ -85,6 +85,24 @@ def smaller_or_nan(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def finite(a: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(a, -3.4028234663852886e38), 3.4028234663852886e38)
+
+
+@triton.jit
+def add_exponential(total: tl.tensor, largest: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """`total` is a sum of exp(each - largest). The result has x too, and a new largest."""
+    gap = x - finite(largest)
+    ratio = libdevice.exp(tl.abs(gap) * -1.0)
+    return tl.where(gap > 0, tl.fma(total, ratio, 1.0), total + ratio)
+
+
+@triton.jit
+def position_if(x: tl.tensor, best: tl.tensor, position: tl.tensor, none: tl.tensor) -> tl.tensor:
+    return tl.where((x == best) | (x != x), position, none)
+
+
+@triton.jit
 def and_of(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return a & b
 

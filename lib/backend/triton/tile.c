@@ -188,8 +188,11 @@ static const char *input_text(Printer *printer, const Node *node, const char *hi
     return format(printer->arena, "tl.full((), arg%d, tl.%s)",
                   printer->kernel->passed_as.items[input], triton_type(node->type));
   unsigned dims = stream_dims(&printer->schedule, input);
-  return load_text(printer, input, address_text(printer, input, offset_text(printer, input)),
-                   mask_text(printer, dims), dims == (1U << COLUMNS | 1U << ROWS) ? hint : "");
+  const char *mask = mask_text(printer, dims);
+  if (mask && printer->schedule.pads_with_ones && is_float(node->type))
+    mask = format(printer->arena, "%s, 1.0", mask);
+  return load_text(printer, input, address_text(printer, input, offset_text(printer, input)), mask,
+                   dims == (1U << COLUMNS | 1U << ROWS) ? hint : "");
 }
 
 void print_warming_load(Printer *printer, int input) {
