@@ -62,6 +62,26 @@ bool pads_rows(const Target *target, const Loop *loop) {
   return false;
 }
 
+static bool keeps_spread(const Planner *planner, const Node *node, int operand) {
+  return planner->target->workspace.selected_constant && node->op == OP_SELECT &&
+         is_constant(&planner->loop->body, operand);
+}
+
+// The vendor's compiler spreads them before its loop over the tiles.
+static int64_t selected_constant_bytes(const Planner *planner) {
+  const Body *body = &planner->loop->body;
+  unsigned *dims = NEW(body->arena, unsigned, body->nodes.count);
+  int64_t bytes = 0, each = planner->target->workspace.selected_constant;
+  for (int n = body->nodes.count; n-- > 0;) {
+    const Node *node = node_at(body, n);
+    FOR_OPERANDS (i, node)
+      if (keeps_spread(planner, node, node->operands[i]))
+        dims[node->operands[i]] |= planner->dims[n];
+    bytes += buffer_bytes(planner, dims[n], TYPES[node->type].bytes > 4 ? 2 * each : each);
+  }
+  return bytes;
+}
+
 // What an op needs only while it runs.
 static int64_t scratch_bytes(const Planner *planner, int n) {
   const Body *body = &planner->loop->body;
@@ -79,7 +99,8 @@ static int64_t scratch_bytes(const Planner *planner, int n) {
   FOR_OPERANDS (i, node) {
     unsigned dims = planner->dims[node->operands[i]];
     bool takes_scalar = !dims && (node->op == OP_ADDF || node->op == OP_MULF);
-    if (dims != planner->dims[n] && !takes_scalar && node->op != OP_REDUCE)
+    if (dims != planner->dims[n] && !takes_scalar && node->op != OP_REDUCE &&
+        !keeps_spread(planner, node, node->operands[i]))
       bytes += words * workspace->broadcast;
   }
   return buffer_bytes(planner, node->op == OP_REDUCE ? whole_tile(planner) : planner->dims[n],
@@ -119,7 +140,7 @@ static int64_t peak_bytes(const Planner *planner) {
 int64_t local_bytes(const Target *target, const Schedule *schedule) {
   const Loop *loop = schedule->layout.loop;
   Planner planner = {target, schedule, loop, node_dims(loop->body.arena, schedule)};
-  int64_t bytes = peak_bytes(&planner);
+  int64_t bytes = peak_bytes(&planner) + selected_constant_bytes(&planner);
   for (int operand = 0; operand < loop_operand_count(loop); operand++)
     bytes += transfer_bytes(&planner, operand);
   for (int n = 0; n < loop->body.nodes.count; n++) // Each lane's number is computed only once.

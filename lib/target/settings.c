@@ -142,8 +142,9 @@ static MlirAttribute read_ops(const Setting *setting, TypeSet *lacks) {
 
 enum { MOST_COST = 4096 };
 
-static const Field COSTS_BESIDE_OPS[] = {COST(broadcast), COST(transposed), COST(strided_load),
-                                         COST(strided_store), COST(byte_result)};
+static const Field COSTS_BESIDE_OPS[] = {COST(broadcast),    COST(transposed),
+                                         COST(strided_load), COST(strided_store),
+                                         COST(byte_result),  COST(selected_constant)};
 
 // Its key is NULL if there is no such cost.
 static Field cost_named(const char *key) {
@@ -162,10 +163,11 @@ static MlirAttribute read_costs(const Setting *setting, Workspace *workspace) {
   FOR_EACH (child, setting->children) {
     Field cost = cost_named(child->key.text);
     if (!cost.key)
-      return NO_ATTRIBUTE(fail(child->key.location,
-                               "unknown key '%s'; a workspace has scalar ops, broadcast, "
-                               "transposed, strided_load, strided_store and byte_result",
-                               child->key.text));
+      return NO_ATTRIBUTE(
+          fail(child->key.location,
+               "unknown key '%s'; a workspace has scalar ops, broadcast, "
+               "transposed, strided_load, strided_store, byte_result and selected_constant",
+               child->key.text));
     if (seen[cost.offset / sizeof(int64_t)])
       return NO_ATTRIBUTE(fail(child->key.location, "duplicate key '%s'", child->key.text));
     seen[cost.offset / sizeof(int64_t)] = true;
