@@ -45,7 +45,8 @@ def _caller(program: Program, peer: str, args: tuple[Tensor, ...]) -> Callable[[
         return lambda: run(*args)
     leaves = [each.requires_grad_() for each in args if each.is_floating_point()]
     torch.manual_seed(1)
-    seed = torch.randn_like(program.run(*args))
+    result = program.run(*args)
+    seed = torch.randn_like(result, dtype=torch.float32).to(result.dtype)
     return lambda: torch.autograd.grad(run(*args), leaves, seed)
 
 
@@ -73,7 +74,10 @@ def measure(program: Program, size: str, options: argparse.Namespace) -> dict[st
     args = program.make(Data(elements, options.device))
     calls = {peer: _caller(program, peer, args) for peer in ("npu_mlir", *options.peers)}
     figures = {f"first {peer}": _seconds(call, 1, options.device) for peer, call in calls.items()}
-    _check(calls["npu_mlir"](), _caller(program, "eager", args)())
+    # Eager sums some gradients in bf16, which is no reference for a long sum.
+    widens = [program.trains and each.is_floating_point() for each in args]
+    exact = tuple(x.detach().float() if wide else x for x, wide in zip(args, widens, strict=True))
+    _check(calls["npu_mlir"](), _caller(program, "eager", exact)())
     if size == "large" and not program.trains:
         calls["copy"] = _copier([*args, *tree_leaves(program.run(*args))])
     counts = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -171,10 +172,11 @@ def _compile_with_autograd(
         function = _without_false_views(compiled.run, half, own)
         return _boxed(lambda inputs: function(*inputs))
 
+    is_leaf = [getattr(each, "requires_grad", False) and each.is_leaf for each in inputs]
     compiler = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=lambda half, _: _compile_backward(half, settings),
-        partition_fn=_saved.halves,
+        partition_fn=functools.partial(_saved.halves, is_leaf),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )

@@ -20,7 +20,7 @@ def _reads(node: Node) -> set[int]:
     return _storages(*node.all_input_nodes) - own if own else set()
 
 
-def halves(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+def halves(is_leaf: list[bool], joint: GraphModule, inputs: Any, **options: Any) -> Any:
     """The caller may write to an input or a result that eager does not save, so nothing is computed
     again from one of those. A leaf that needs a gradient is taken to stay as it is."""
     from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -31,11 +31,10 @@ def halves(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule
     for node in reversed(joint.graph.nodes):
         if node in forward:
             forward.update(node.all_input_nodes)
-    given = zip(joint.graph.find_nodes(op="placeholder"), inputs[0] if inputs else (), strict=False)
-    writable = _storages(*results)
-    for node, value in given:
-        if isinstance(value, torch.Tensor) and not (value.is_leaf and value.requires_grad):
-            writable |= _storages(node)
+    given = [each for each in joint.graph.find_nodes(op="placeholder") if "primals" in each.name]
+    if len(given) == len(is_leaf):  # Else AOTAutograd has merged some inputs, or split some.
+        given = [each for each, stays in zip(given, is_leaf, strict=True) if not stays]
+    writable = _storages(*results, *given)
     for node in joint.graph.nodes:
         if node not in forward and node.op == "call_function":
             writable -= _reads(node)

@@ -371,3 +371,11 @@ def test_what_eager_does_not_save_may_be_written_before_the_backward_pass(fn):
         written.mul_(3)
         gradients += torch.autograd.grad(result, leaf, ramp(*result.shape, dtype=result.dtype))
     torch.testing.assert_close(*gradients)
+
+
+def test_a_cast_of_a_parameter_is_not_saved():
+    leaf, saved = ramp(8, dtype=torch.bfloat16).requires_grad_(), []
+    function = compiled(lambda x: x.float().sin())[0]
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.dtype), lambda x: x):
+        function(leaf)
+    assert saved == [torch.bfloat16]
