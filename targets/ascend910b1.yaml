@@ -24,7 +24,7 @@ workspace:
   strided_load: 32 # Each element gets an aligned block of its own.
   strided_store: 96
   byte_result: 16
-  selected_constant: 4
+  kept_broadcast: 4
   arith.bitcast: 4
   arith.cmpi: 4
   arith.divsi: 8

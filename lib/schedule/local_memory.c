@@ -4,6 +4,7 @@
 #include "schedule/schedule.h"
 
 #include "kernel/stages.h"
+#include "schedule/tiling.h"
 
 typedef struct {
   const Target *target;
@@ -62,20 +63,27 @@ bool pads_rows(const Target *target, const Loop *loop) {
   return false;
 }
 
-static bool keeps_spread(const Planner *planner, const Node *node, int operand) {
-  return planner->target->workspace.selected_constant && node->op == OP_SELECT &&
-         is_constant(&planner->loop->body, operand);
+// The vendor's compiler spreads what is the same in every tile only once, before its loop over
+// them.
+static bool keeps_spread(const Planner *planner, int n, int operand) {
+  const Body *body = &planner->loop->body;
+  const Schedule *schedule = planner->schedule;
+  bool is_whole_row =
+      planner->dims[operand] == 1U << COLUMNS && planner->dims[n] >> ROWS & 1 &&
+      schedule->lanes[ROWS].tile > 1 &&
+      (uint64_t)lanes_extent(schedule, COLUMNS) <= (uint64_t)schedule->lanes[COLUMNS].tile;
+  return planner->target->workspace.kept_broadcast &&
+         (is_whole_row || (node_at(body, n)->op == OP_SELECT && is_constant(body, operand)));
 }
 
-// The vendor's compiler spreads them before its loop over the tiles.
-static int64_t selected_constant_bytes(const Planner *planner) {
+static int64_t kept_broadcast_bytes(const Planner *planner) {
   const Body *body = &planner->loop->body;
   unsigned *dims = NEW(body->arena, unsigned, body->nodes.count);
-  int64_t bytes = 0, each = planner->target->workspace.selected_constant;
+  int64_t bytes = 0, each = planner->target->workspace.kept_broadcast;
   for (int n = body->nodes.count; n-- > 0;) {
     const Node *node = node_at(body, n);
     FOR_OPERANDS (i, node)
-      if (keeps_spread(planner, node, node->operands[i]))
+      if (keeps_spread(planner, n, node->operands[i]))
         dims[node->operands[i]] |= planner->dims[n];
     bytes += buffer_bytes(planner, dims[n], TYPES[node->type].bytes > 4 ? 2 * each : each);
   }
@@ -100,7 +108,7 @@ static int64_t scratch_bytes(const Planner *planner, int n) {
     unsigned dims = planner->dims[node->operands[i]];
     bool takes_scalar = !dims && (node->op == OP_ADDF || node->op == OP_MULF);
     if (dims != planner->dims[n] && !takes_scalar && node->op != OP_REDUCE &&
-        !keeps_spread(planner, node, node->operands[i]))
+        !keeps_spread(planner, n, node->operands[i]))
       bytes += words * workspace->broadcast;
   }
   return buffer_bytes(planner, node->op == OP_REDUCE ? whole_tile(planner) : planner->dims[n],
@@ -137,14 +145,22 @@ static int64_t peak_bytes(const Planner *planner) {
   return peak;
 }
 
+static bool has_spare_lanes(const Schedule *schedule) {
+  int dim = dim_on(schedule, REDUCED);
+  return loop_row_elements(schedule->layout.loop) == DYNAMIC ||
+         lanes_extent(schedule, dim) % schedule->lanes[dim].tile;
+}
+
 int64_t local_bytes(const Target *target, const Schedule *schedule) {
   const Loop *loop = schedule->layout.loop;
   Planner planner = {target, schedule, loop, node_dims(loop->body.arena, schedule)};
-  int64_t bytes = peak_bytes(&planner) + selected_constant_bytes(&planner);
+  int64_t bytes = peak_bytes(&planner) + kept_broadcast_bytes(&planner);
   for (int operand = 0; operand < loop_operand_count(loop); operand++)
     bytes += transfer_bytes(&planner, operand);
   for (int n = 0; n < loop->body.nodes.count; n++) // Each lane's number is computed only once.
     bytes += node_at(&loop->body, n)->op == OP_INDEX ? value_bytes(&planner, n) : 0;
+  if (loop->reduced && has_spare_lanes(schedule)) // They take an identity, which stays spread.
+    bytes += buffer_bytes(&planner, whole_tile(&planner), sizeof(float));
   if (!loop->reduced || tile_count(schedule, REDUCED) == 1)
     return bytes;
   Staging staging = loop_staging(loop->body.arena, loop);

@@ -9,6 +9,7 @@ enum {
   STEPS_IN_A_PIECE = 4, // About as few as pay for combining it.
   MOST_PARTIALS = 4096, // That one block combines.
   MOST_PIECES = 1024,
+  PIECES_TO_A_STEP = 32,
   BLOCKS_TO_A_CORE = 4, // That keep a GPU busy.
   LARGEST_TILE = 1 << 16,
 };
@@ -59,23 +60,37 @@ unsigned *node_dims(Arena *arena, const Schedule *schedule) {
   return dims;
 }
 
-// Brings in second the axis along which an operand is dense, if it is strided along the first.
+static void bring_in_second(Axes *axes, int axis) {
+  Axes old = *axes;
+  for (int to = 1; to <= axis; to++) {
+    int from = to == 1 ? axis : to - 1;
+    axes->sizes[to] = old.sizes[from];
+    axes->steps[to] = old.steps[from];
+    axes->parts[to] = old.parts[from];
+    axes->origins[to] = old.origins[from];
+  }
+}
+
+// The axis along which an operand is dense, if it is strided along the first.
 static bool bring_in_transposed_axis(Layout *layout) {
-  Axes *axes = &layout->sides[PARALLEL], old = *axes;
+  Axes *axes = &layout->sides[PARALLEL];
   for (int axis = 1; axis < axes->rank; axis++)
-    for (int operand = 0; operand < loop_operand_count(layout->loop); operand++) {
-      if (axes->steps[axis][operand] != 1 || axes->steps[0][operand] <= 1)
-        continue;
-      for (int to = 1; to <= axis; to++) {
-        int from = to == 1 ? axis : to - 1;
-        axes->sizes[to] = old.sizes[from];
-        axes->steps[to] = old.steps[from];
-        axes->parts[to] = old.parts[from];
-        axes->origins[to] = old.origins[from];
+    for (int operand = 0; operand < loop_operand_count(layout->loop); operand++)
+      if (axes->steps[axis][operand] == 1 && axes->steps[0][operand] > 1) {
+        bring_in_second(axes, axis);
+        return true;
       }
-      return true;
-    }
   return false;
+}
+
+// Rows that count the two halves of a head would fill little of the tile.
+static void bring_in_long_axis(Axes *axes, int64_t tile) {
+  int64_t wanted = tile / covering(axes->sizes[0], tile);
+  int best = 1;
+  for (int axis = 2; axis < axes->rank; axis++)
+    if (covering(axes->sizes[axis], wanted) > covering(axes->sizes[best], wanted))
+      best = axis;
+  bring_in_second(axes, best);
 }
 
 static void tile_as_run(Schedule *schedule, int count, int64_t tile) {
@@ -110,14 +125,16 @@ static void tile_pointwise_for_gpu(const Target *target, Schedule *schedule, int
 
 static void tile_pointwise_for_npu(const Target *target, Schedule *schedule, int64_t tile,
                                    bool is_flat) {
-  const Axes *axes = &schedule->layout.sides[PARALLEL];
-  if (is_flat || axes->rank == 1)
+  Axes *axes = &schedule->layout.sides[PARALLEL];
+  if (is_flat || axes->rank == 1) {
     tile_as_run(schedule, 1, max64(covering(axes->sizes[0], tile), target->alignment));
-  else
-    tile_as_rectangle(schedule, tile,
-                      bring_in_transposed_axis(&schedule->layout) ||
-                          pads_rows(target, schedule->layout.loop),
-                      target->alignment);
+    return;
+  }
+  bool is_transposed = bring_in_transposed_axis(&schedule->layout);
+  if (!is_transposed)
+    bring_in_long_axis(axes, tile);
+  tile_as_rectangle(schedule, tile, is_transposed || pads_rows(target, schedule->layout.loop),
+                    target->alignment);
 }
 
 // Whether what is reduced lies along rows in memory, and not down columns.
@@ -144,6 +161,9 @@ static void split_rows(Schedule *schedule) {
   const Axes *reduced = &schedule->layout.sides[REDUCED];
   int64_t length = axes_extent(reduced, 0, reduced->rank);
   int64_t steps = length > 2 * (int64_t)LONG_ROW ? STEPS_IN_A_PIECE : STEPS_IN_A_PIECE / 2;
+  // Each block of a later pass combines all the pieces, which must be little beside its own work.
+  while (length > LONG_ROW && tile_count(schedule, REDUCED) > PIECES_TO_A_STEP * steps * steps)
+    steps *= 2;
   if (length > LONG_ROW)
     schedule->pieces = min64(ceil_div(tile_count(schedule, REDUCED), steps),
                              MOST_PIECES / schedule->lanes[ROWS].tile);

@@ -144,7 +144,7 @@ enum { MOST_COST = 4096 };
 
 static const Field COSTS_BESIDE_OPS[] = {COST(broadcast),    COST(transposed),
                                          COST(strided_load), COST(strided_store),
-                                         COST(byte_result),  COST(selected_constant)};
+                                         COST(byte_result),  COST(kept_broadcast)};
 
 // Its key is NULL if there is no such cost.
 static Field cost_named(const char *key) {
@@ -166,7 +166,7 @@ static MlirAttribute read_costs(const Setting *setting, Workspace *workspace) {
       return NO_ATTRIBUTE(
           fail(child->key.location,
                "unknown key '%s'; a workspace has scalar ops, broadcast, "
-               "transposed, strided_load, strided_store, byte_result and selected_constant",
+               "transposed, strided_load, strided_store, byte_result and kept_broadcast",
                child->key.text));
     if (seen[cost.offset / sizeof(int64_t)])
       return NO_ATTRIBUTE(fail(child->key.location, "duplicate key '%s'", child->key.text));

@@ -13,7 +13,7 @@ enum { MAX_KERNEL_ARGUMENTS = 256 };
 // lane of a tile. The first three are for 4-byte elements, and grow with wider ones.
 typedef struct {
   int64_t ops[NO_OPCODE], broadcast, transposed;
-  int64_t strided_load, strided_store, byte_result, selected_constant;
+  int64_t strided_load, strided_store, byte_result, kept_broadcast;
 } Workspace;
 
 typedef struct {

@@ -135,14 +135,14 @@ def _index_select(call: Call) -> list[Value | None]:
     return finish(call, _replace_dims(table, call.arguments["dim"] % table.rank, [indices]))
 
 
-@translates("gather")
-def _gather(call: Call) -> list[Value | None]:
-    table, indices = _table(call, "self"), _indices(call, call.arguments["index"])
-    if indices.rank != table.rank:
-        raise Unsupported("its index has another rank")
+def gather_along(call: Call, table: Term) -> Term:
+    """What `aten.gather` would take from this table."""
+    indices = _indices(call, call.arguments["index"])
+    if not table.rank or indices.rank != table.rank:
+        raise Unsupported("its table is a number, or its index has another rank")
     subscripts: list[int | Lookup] = [*range(table.rank)]
     subscripts[call.arguments["dim"]] = Lookup(indices, range(table.rank))
-    return finish(call, gather(table, subscripts, table.rank))
+    return gather(table, subscripts, table.rank)
 
 
 def _from_the_end(indices: Term, table: Term, dim: int) -> Term:

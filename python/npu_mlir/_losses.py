@@ -1,16 +1,16 @@
 """Translates the negative log likelihood, which ends a cross entropy, and the squared error."""
 
-import functools
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from npu_mlir._gathers import Lookup, checked, gather, is_position, look_up
+from npu_mlir._gathers import Lookup, checked, gather, gather_along, is_position, look_up
 from npu_mlir._layouts import is_same_size
 from npu_mlir._mlir import Unsupported, Value
 from npu_mlir._ops import Call, translates
 from npu_mlir._terms import Term, example_of, finish, number, term, wide
+from npu_mlir._views import is_view
 
 aten = torch.ops.aten
 
@@ -42,36 +42,41 @@ class _Targets:
         return is_position(self.scores, CLASSES, self.spread(classes))
 
 
-def _logits(call: Call) -> Node | None:
-    """What the scores are the log-softmax of, if nothing has been written since."""
-    scores: Node = call.arguments["self"]
+def _logits(scores: Node, reader: str, dim: int) -> Node | None:
+    """What the scores are the log-softmax of, if nothing is written before an op reads them."""
     if scores.target is not aten._log_softmax.default or scores.args[2]:
         return None
     logits: Any
-    logits, dim, _ = scores.args
+    logits, along, _ = scores.args
     later = scores.next
-    while scores not in later.all_input_nodes or "nll_loss" not in str(later.target):
-        if later.target not in (aten.detach.default, aten.alias.default):
+    while scores not in later.all_input_nodes or reader not in str(later.target):
+        if not is_view(later.target):
             return None
         later = later.next
-    is_only_loss = sum("nll_loss" in str(user.target) for user in scores.users) == 1
-    return logits if is_only_loss and dim in (CLASSES, CLASSES - logits.meta["val"].ndim) else None
+    is_only_reader = sum(reader in str(user.target) for user in scores.users) == 1
+    rank = logits.meta["val"].ndim
+    return logits if is_only_reader and along % rank == dim % rank else None
+
+
+def _log_of_total(x: Term, dim: int) -> tuple[Term, Term]:
+    """What a log-softmax takes from each logit, in its order."""
+    largest = x.reduce("amax", [dim])
+    return largest, (x - largest).apply("exp").reduce("sum", [dim]).apply("log")
 
 
 def _picked_from_logits(targets: _Targets, logits: Term) -> Term:
     """The target's logit is found along with the largest, so no other score is computed."""
-    x, reduce = logits.widened(), functools.partial(Term.reduce, axes=[CLASSES])
-    largest = reduce(x, "amax")
-    spread = reduce((x - largest).apply("exp"), "sum").apply("log")
+    x = logits.widened()
+    largest, spread = _log_of_total(x, CLASSES)
     is_ignored = targets.is_counted.apply("logical_not")
     is_target = targets.is_target(checked(targets.given, x, CLASSES, is_ignored))
-    score = reduce(x.where(is_target, 0), "sum") - largest - spread
+    score = x.where(is_target, 0).reduce("sum", [CLASSES]) - largest - spread
     return score.join(0, 2).to(logits.value.element).widened()
 
 
 @translates("nll_loss_forward", "nll_loss2d_forward")
 def _likelihood(call: Call) -> list[Value | None]:
-    targets, logits = _Targets(call), _logits(call)
+    targets, logits = _Targets(call), _logits(call.arguments["self"], "nll_loss", CLASSES)
     every = range(targets.classes.rank)
     if logits:
         picked = _picked_from_logits(targets, Term(call.reader.body, call.reader.read(logits)))
@@ -84,6 +89,20 @@ def _likelihood(call: Call) -> list[Value | None]:
         return finish(call, losses, Term(losses.body, _zero(call)))
     total, weight = (each.reduce("sum", every, keeps=False) for each in (losses, targets.weights))
     return finish(call, total / weight if call.arguments["reduction"] == MEAN else total, weight)
+
+
+@translates("gather")
+def _gather(call: Call) -> list[Value | None]:
+    """The scores of a few tokens need none of the others' to be stored."""
+    scores, dim = call.arguments["self"], call.arguments["dim"]
+    shapes = [[*example_of(call, name).shape] for name in ("self", "index")]
+    logits = len(scores.users) == 1 and shapes[0] and _logits(scores, "aten.gather", dim)
+    rows = ([n for at, n in enumerate(each) if at != dim % len(each)] for each in shapes)
+    if not logits or len(shapes[0]) != len(shapes[1]) or not all(map(is_same_size, *rows)):
+        return finish(call, gather_along(call, term(call, "self")))
+    x = Term(call.reader.body, call.reader.read(logits))
+    largest, spread = _log_of_total(x.widened(), dim % x.rank)
+    return finish(call, gather_along(call, x).widened() - largest - spread)
 
 
 def _zero(call: Call) -> Value:

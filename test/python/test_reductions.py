@@ -301,3 +301,13 @@ def test_odd_rows_beyond_the_cache(shape, axes, dtype):
 
     x = whole_numbers(*shape, dtype=dtype)
     assert_same(run_without_dynamo(fn, x)[0], fn(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, BF16])
+@pytest.mark.parametrize(("dim", "shape"), [(-1, (3, 5, 1)), (1, (3, 9, 70)), (2, (2, 5, 4))])
+def test_picked_scores_have_the_bits_of_all_the_scores(dim, shape, dtype):
+    x, ids = normal(3, 5, 70, dtype=dtype), whole_numbers(*shape).abs().long()
+    (scores,), _ = run_without_dynamo(lambda x: x.log_softmax(dim), x)
+    (picked,), tally = run_without_dynamo(lambda x, i: x.log_softmax(dim).gather(dim, i), x, ids)
+    assert_same(picked, scores.gather(dim, ids))
+    assert not tally.left
