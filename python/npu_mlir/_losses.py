@@ -91,6 +91,13 @@ def _likelihood(call: Call) -> list[Value | None]:
     return finish(call, total / weight if call.arguments["reduction"] == MEAN else total, weight)
 
 
+def _before_widening(logits: Node, scores: Node) -> Any:
+    """A table is stored whole, so it had better be the half that `x.float()` reads."""
+    is_cast = logits.target is aten._to_copy.default and logits.kwargs == {"dtype": torch.float32}
+    source: Any = logits.args[0] if is_cast and logits.next is scores else logits
+    return source if source.meta["val"].dtype in (torch.float16, torch.bfloat16) else logits
+
+
 @translates("gather")
 def _gather(call: Call) -> list[Value | None]:
     """The scores of a few tokens need none of the others' to be stored."""
@@ -100,7 +107,7 @@ def _gather(call: Call) -> list[Value | None]:
     rows = ([n for at, n in enumerate(each) if at != dim % len(each)] for each in shapes)
     if not logits or len(shapes[0]) != len(shapes[1]) or not all(map(is_same_size, *rows)):
         return finish(call, gather_along(call, term(call, "self")))
-    x = Term(call.reader.body, call.reader.read(logits))
+    x = Term(call.reader.body, call.reader.read(_before_widening(logits, scores)))
     largest, spread = _log_of_total(x.widened(), dim % x.rank)
     return finish(call, gather_along(call, x).widened() - largest - spread)
 

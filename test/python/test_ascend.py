@@ -118,6 +118,13 @@ def test_ops_on_operands_of_rank_0_are_accepted(target):
     assert refusals(export(program, target)) == {}
 
 
+def test_a_multiply_add_of_any_size_is_accepted():
+    inputs = [(name, ["?", "?"], "f32", "i, j") for name in "abc"]
+    result = ("r", ["?", "?"], "f32", "i, j")
+    program = generic("f", inputs, [result], "%r = math.fma %a, %b, %c : f32", 2)
+    assert refusals(export(program, "ascend-a5")) == {}
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_claimed_types_are_accepted(target):
     program = "".join(

@@ -307,7 +307,8 @@ def test_odd_rows_beyond_the_cache(shape, axes, dtype):
 @pytest.mark.parametrize(("dim", "shape"), [(-1, (3, 5, 1)), (1, (3, 9, 70)), (2, (2, 5, 4))])
 def test_picked_scores_have_the_bits_of_all_the_scores(dim, shape, dtype):
     x, ids = normal(3, 5, 70, dtype=dtype), whole_numbers(*shape).abs().long()
-    (scores,), _ = run_without_dynamo(lambda x: x.log_softmax(dim), x)
-    (picked,), tally = run_without_dynamo(lambda x, i: x.log_softmax(dim).gather(dim, i), x, ids)
-    assert_same(picked, scores.gather(dim, ids))
-    assert not tally.left
+    for fn in (lambda x: x.log_softmax(dim), lambda x: x.float().log_softmax(dim)):
+        (scores,), _ = run_without_dynamo(fn, x)
+        (picked,), tally = run_without_dynamo(lambda x, i, fn=fn: fn(x).gather(dim, i), x, ids)
+        assert_same(picked, scores.gather(dim, ids))
+        assert not tally.left

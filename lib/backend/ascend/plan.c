@@ -93,6 +93,8 @@ static bool is_schedulable_input(const Loop *loop, const Access *input) {
 static bool suits_scheduler(const Target *target, const Loop *loop) {
   if (loop->reduced) // It would choose the order of a sum.
     return false;
+  if (has_dynamic_axis(loop) && loop_has_op(loop, OP_FMA)) // It takes that only with static sizes.
+    return false;
   FOR_EACH (input, loop->inputs)
     if (!is_schedulable_input(loop, input))
       return false;
