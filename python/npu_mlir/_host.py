@@ -148,14 +148,24 @@ class _Surprises:
                 compiled -= {*map(_base, call.all_input_nodes)}
         values = _predictions.predict_again(self.module, real)
         orders = {}
-        bases = {node: _base(node) for node in outputs if isinstance(node, Node)}
+        tensors = {
+            n
+            for n in outputs
+            if isinstance(n, Node) and _base(n) in compiled and torch.is_tensor(values[n])
+        }
         for i, node in enumerate(outputs):
-            base = bases.get(node) if isinstance(node, Node) else None
             # A copy of one view would no longer share its memory with the others.
-            if base in compiled and [*bases.values()].count(base) == 1:
-                order = _layouts.dense_order(values[node])
-                if order is not None and order != _layouts.dense_order(node.meta["val"]):
-                    orders[i] = order
+            others = tensors - {node}
+            if node not in tensors or any(
+                _layouts.share_storage(values[node], values[n]) for n in others
+            ):
+                continue
+            was_shared = any(_base(each) is _base(node) for each in others)
+            order = _layouts.dense_order(values[node])
+            if order is not None and (
+                was_shared or order != _layouts.dense_order(node.meta["val"])
+            ):
+                orders[i] = order
         return orders
 
     def relayout(self, outputs: tuple[Any, ...], surprises: list[Any]) -> tuple[Any, ...]:

@@ -144,6 +144,16 @@ def test_a_fake_kernel_with_wrong_strides_after_a_write(wrap):
     return wrap(lambda x: custom.column_major(x.add_(1)) * 2)(x), x
 
 
+@flow
+def test_a_reshape_that_copies_only_in_eager_after_a_write(wrap):
+    def fn(x):
+        y = custom.column_major(x.add_(1)) * 2
+        return y, y.reshape(4, 3)
+
+    y, other = wrap(fn)(whole(3, 4))
+    return y.add_(1), other
+
+
 @pytest.mark.filterwarnings("ignore:npu_mlir leaves a graph")
 @flow
 def test_wrong_strides_of_a_tensor_that_is_not_read(wrap):
