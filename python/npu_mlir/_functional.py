@@ -9,7 +9,7 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from npu_mlir._calls import is_in_place
-from npu_mlir._layouts import dense_order
+from npu_mlir._layouts import hints, may_overlap_itself, order_of
 from npu_mlir._result_rules import follows_first_operand
 
 aten = torch.ops.aten
@@ -23,8 +23,8 @@ def strides_kept() -> Iterator[None]:
     def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not is_in_place(op) or follows_first_operand(op) or args[0].layout != torch.strided:
             return usual(mode, op, types, args, kwargs)
-        written, order = args[0], dense_order(args[0])
-        if order is None or order == sorted(order):
+        written, order = args[0], order_of(hints(args[0].shape), hints(args[0].stride()))
+        if order == sorted(order) or may_overlap_itself(written):
             return usual(mode, op, types, args, kwargs)
         if op is aten.bernoulli_.float:  # It draws in the order of memory.
             scratch = usual(mode, aten.permute.default, types, (written, order))

@@ -202,6 +202,12 @@ def _sources(write: Node) -> Iterator[Node]:
         node = next(iter(node.all_input_nodes), None)
 
 
+def _may_repeat(node: Node) -> bool:
+    """A write through any expansion becomes a sum of differences, which rounds."""
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return _name(maker).startswith(("expand", "broadcast")) or may_overlap_itself(_example(node))
+
+
 def _is_through_data(write: Node) -> bool:
     return any(_name(node) == "_get_data_attr" for node in _sources(write))
 
@@ -236,7 +242,7 @@ def misleads_autograd(module: GraphModule) -> bool:
         each is not None and each.requires_grad and _has_history(each) for each in computed
     )
     return any(
-        any(may_overlap_itself(_example(each)) for each in _sources(node))
+        any(map(_may_repeat, _sources(node)))
         or storages[storage_of(written)] > 1
         or _reads_what_it_writes(node, written)
         or (records and _is_through_data(node))  # Eager's backward pass sees the new values.

@@ -389,3 +389,21 @@ def test_a_cast_of_a_parameter_is_not_saved():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.dtype), lambda x: x):
         function(leaf)
     assert saved == [torch.bfloat16]
+
+
+@flow(in_kernels=False)
+def test_a_write_through_an_expansion_that_repeats_nothing(wrap):
+    def fn(x, weight):
+        y = x * 1e9
+        y.expand(1, 3, 4).fill_(0.1)
+        return y * weight
+
+    return wrap(fn)(whole(3, 4), whole(4).requires_grad_())
+
+
+@flow
+def test_a_write_to_a_tensor_with_gaps_keeps_its_order_in_training(wrap):
+    def fn(mask, x):
+        return mask.masked_fill_(x > 0, 1) / x
+
+    return wrap(fn)((whole(4, 6) > 3)[::2].T, whole(2).requires_grad_())
