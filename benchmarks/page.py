@@ -365,8 +365,8 @@ def introduction() -> str:
         r"\[(\w+)\]", Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
     )[0]
     return "# Benchmarks\n\n" + prose(
-        f"""`tools/dev.sh bench` writes this page, but for its section on the H100. The rest ran on
-        a CPU: {cpu[0]}, {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for
+        f"""`tools/dev.sh bench` writes this page, but for its sections on the H100 and
+        on reductions. The CPU is an {cpu[0]}, {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for
         PyTorch {torch.__version__}, transparent huge pages set to `{pages}`. Inductor used
         `{pick_vec_isa()}`. For every side, malloc keeps the pages that are freed, as tcmalloc and
         jemalloc do, so no figure counts page faults. Peers are timed in turns in one process, and
@@ -379,6 +379,7 @@ SECTIONS: dict[str, Callable[[], list[str]] | None] = {
     "Whole models": whole_models,
     "Generating text": generation,
     "On an H100": None,
+    "Reductions": None,
     "The first call": first_calls,
     "Pointwise graphs": against_inductor,
     "Without AVX-512": with_avx2,
