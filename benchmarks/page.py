@@ -366,7 +366,8 @@ def introduction() -> str:
     )[0]
     return "# Benchmarks\n\n" + prose(
         f"""`tools/dev.sh bench` writes this page, but for its sections on the H100 and
-        on reductions. The CPU is an {cpu[0]}, {os.cpu_count()} cores, {torch.get_num_threads()} threads for us and for
+        on reductions. The CPU is an {cpu[0]}, {os.cpu_count()} cores,
+        {torch.get_num_threads()} threads for us and for
         PyTorch {torch.__version__}, transparent huge pages set to `{pages}`. Inductor used
         `{pick_vec_isa()}`. For every side, malloc keeps the pages that are freed, as tcmalloc and
         jemalloc do, so no figure counts page faults. Peers are timed in turns in one process, and
