@@ -102,6 +102,20 @@ def _where(arguments: Arguments, result: Tensor) -> Any:
     )
 
 
+@_rule("ldexp")
+def _ldexp(arguments: Arguments, result: Tensor) -> Any:
+    """With an integer exponent it fills a tensor like `self`. Else the power comes first."""
+    x, exponent = arguments["self"], arguments["other"]
+    if x.is_floating_point() and not exponent.is_floating_point():
+        if _layout(x).sizes != _layout(result).sizes:
+            return _iterate([x, exponent], result, lambda _: False)
+        return _laid_out(result, preserved(_layout(x)))
+    power = _laid_out(exponent, iterated([NUMBER, _layout(exponent)], hints(exponent.shape)))
+    if x.dtype == torch.float32 or not x.is_floating_point():  # Its base is then a number.
+        power = in_order(exponent, range(exponent.ndim))
+    return _pointwise(["self", "other"], {"self": x, "other": power}, result)
+
+
 @_rule(
     """clone _to_copy empty_like full_like ones_like zeros_like hardtanh nan_to_num deg2rad
     rad2deg flip"""
@@ -115,7 +129,7 @@ def _like_operand(arguments: Arguments, result: Tensor) -> Tensor:
 # Other ops.
 
 
-@_rule("masked_fill")
+@_rule("masked_fill nll_loss2d_forward")
 def _contiguous(_: Arguments, results: Any) -> Any:
     return _each(results, lambda each: in_order(each, range(each.ndim)))
 
@@ -142,8 +156,11 @@ def _suggested_order(image: Tensor) -> Sequence[int]:
     return range(image.ndim) if is_plain else channels_last(image.ndim)
 
 
-@_rule("avg_pool2d avg_pool2d_backward max_pool2d_with_indices max_pool2d_with_indices_backward")
-def _pool(arguments: Arguments, results: Any) -> Any:
+@_rule(
+    """avg_pool2d avg_pool2d_backward max_pool2d_with_indices max_pool2d_with_indices_backward
+    reflection_pad3d replication_pad3d channel_shuffle"""
+)
+def _like_image(arguments: Arguments, results: Any) -> Any:
     image = arguments["self"]
     if image.device.type != "cpu":
         return results

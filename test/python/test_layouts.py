@@ -109,3 +109,17 @@ def test_joined_slices_of_a_channels_last_image(function):
     torch.compiler.reset()
     got, expected = torch.compile(function, backend="npu_mlir")(image), function(image)
     assert torch.equal(got, expected) and got.stride() == expected.stride()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: torch.nn.functional.channel_shuffle(x, 2),
+        lambda x: torch.nn.functional.pad(x, (1,) * 6, "reflect"),
+        lambda x: torch.nn.functional.nll_loss(x, x[:, 0].mT.long() * 0, reduction="none"),
+        lambda x: torch.ldexp(x[:1, :, :1], x),
+    ],
+)
+def test_rare_ops_on_channels_last_images(fn):
+    x, fn = torch.rand(2, 4, 3, 3).to(memory_format=torch.channels_last), _followed(fn)
+    assert _forms(run_without_dynamo(fn, x)[0]) == _forms(tree_leaves(fn(x)))
