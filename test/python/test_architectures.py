@@ -2,10 +2,12 @@
 
 import pytest
 import torch
-import transformers
-from check_architectures import differences
 from coverage_tally import Coverage
 from harness import compiled
+
+transformers = pytest.importorskip("transformers")
+
+from check_architectures import differences  # noqa: E402
 
 
 @pytest.mark.parametrize(
