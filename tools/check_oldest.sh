@@ -15,7 +15,8 @@ if [[ ! -x $venv/bin/pytest ]]; then
   step "Installing PyTorch 2.10 into $venv"
   "${PYTHON:-python3}" -m venv $venv
   $venv/bin/pip install -q uv # It takes less than half of pip's time.
+  # The interpreter of that PyTorch's Triton fails with a later NumPy.
   $venv/bin/uv pip install -q --no-cache --python $venv/bin/python \
-    'torch==2.10.*' numpy pytest expecttest hypothesis safetensors
+    'torch==2.10.*' 'numpy<2.3' pytest expecttest hypothesis safetensors
 fi
 PYTHONPATH=$PWD/build/python:$PWD/test/python $venv/bin/python -m pytest -q -p older_pytorch "$@"

@@ -102,6 +102,15 @@ def _where(arguments: Arguments, result: Tensor) -> Any:
     )
 
 
+@_rule("pow")
+def _power(arguments: Arguments, result: Tensor) -> Any:
+    """A number's powers are contiguous."""
+    if not isinstance(arguments["self"], Tensor):
+        return in_order(result, range(result.ndim))
+    is_tensor = isinstance(arguments["exponent"], Tensor)
+    return _pointwise(["self", "exponent"] if is_tensor else ["self"], arguments, result)
+
+
 @_rule("ldexp")
 def _ldexp(arguments: Arguments, result: Tensor) -> Any:
     """With an integer exponent it fills a tensor like `self`. Else the power comes first."""

@@ -39,6 +39,7 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", check_export.MODELS)
 def test_small_versions_of_real_models(name, tmp_path):
+    pytest.importorskip("timm" if name == "resnet" else "transformers")
     assert check_export.check(name, True, tmp_path) <= check_export.MOST_ERROR
     assert (tmp_path / "model.mlir").read_text().count("func.func") == 1
 

@@ -118,6 +118,7 @@ def test_joined_slices_of_a_channels_last_image(function):
         lambda x: torch.nn.functional.pad(x, (1,) * 6, "reflect"),
         lambda x: torch.nn.functional.nll_loss(x, x[:, 0].mT.long() * 0, reduction="none"),
         lambda x: torch.ldexp(x[:1, :, :1], x),
+        lambda x: 2**x,
     ],
 )
 def test_rare_ops_on_channels_last_images(fn):

@@ -75,7 +75,7 @@ def test_a_key_is_stored_in_place(device):
         assert torch.equal(ours(caches[0], key, counts[0]), store(caches[1], key, counts[1]))
     assert torch.equal(*caches) and torch.equal(*counts)
     if device == "cpu":  # On CUDA the error would end the process's use of the device.
-        with pytest.raises((IndexError, RuntimeError), match="out of range"):
+        with pytest.raises((IndexError, RuntimeError), match="out of (range|bounds)"):
             ours(caches[0], key, counts[0])
 
 
