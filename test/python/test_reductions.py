@@ -312,3 +312,14 @@ def test_picked_scores_have_the_bits_of_all_the_scores(dim, shape, dtype):
         (picked,), tally = run_without_dynamo(lambda x, i, fn=fn: fn(x).gather(dim, i), x, ids)
         assert_same(picked, scores.gather(dim, ids))
         assert not tally.left
+
+
+def test_bits_do_not_depend_on_what_is_prefetched():
+    def fn(x):
+        y = x.tanh()
+        return (y - y.mean((0, 2), keepdim=True)).square().sum((0, 2))
+
+    x = normal(50, 96, 101)  # Only the whole of it is large enough to be prefetched.
+    (few,), _ = run_without_dynamo(fn, x[:, :16])
+    (many,), _ = run_without_dynamo(fn, x)
+    assert torch.equal(few, many[:16])

@@ -8,22 +8,30 @@ enum {
   STAGED = -1,         // In place of a stream's mode.
   LEAST_PREFETCHED_RUN = 32,
   LEAST_REALIGNED_BYTES = 3 << 10,
-
 };
 
-// A stream that is only prefetched must not cut the walk into short runs.
-static bool is_prefetched(const Planner *planner, int source) {
+static bool reads_source(const Phase *phase, int source) {
+  for (int s = phase->first_read; s < phase->kernel->loop->inputs.count; s++)
+    if (phase->sources[s] == source)
+      return true;
+  return false;
+}
+
+// A stream that is only prefetched can keep axes from being joined. That must not cut the walk into
+// short runs, nor change the order of a sum.
+static bool is_prefetched(const Planner *planner, const Phase *phase, int source) {
   const Nest *nest = planner->nest;
   if (!planner->prefetches || (planner->bypasses && source >= nest->kernel->loop->inputs.count))
     return false;
+  bool keeps_order = !phase->sums_floats || reads_source(phase, source);
   if (planner->is_across)
-    return planner->layout->steps[0][source] == nest->bytes[source];
+    return keeps_order && planner->layout->steps[0][source] == nest->bytes[source];
   int64_t run = planner->layout->row_length;
   for (int axis = 0; axis < nest->rank; axis++)
     if (is_reduced(nest->kernel->loop, axis) && nest->sizes[axis] > 1 &&
         nest->steps[axis][source] != planner->places[axis] * nest->bytes[source])
       run = min64(run, planner->places[axis]);
-  return run == planner->layout->row_length || run >= LEAST_PREFETCHED_RUN;
+  return run == planner->layout->row_length || (keeps_order && run >= LEAST_PREFETCHED_RUN);
 }
 
 // Each phase joins the reduced axes for itself: one that reads only x sums as if nothing else did.
@@ -47,7 +55,7 @@ static void join_reduced_axes(Planner *planner, Walk *walk) {
       steps[s] = !slot                     ? nest->steps[axis][source]
                  : slot->kind == SLOT_KEPT ? planner->places[axis] * TYPES[slot->type].bytes
                                            : 0;
-      if (s < phase->first_read && !is_prefetched(planner, source))
+      if (s < phase->first_read && !is_prefetched(planner, phase, source))
         steps[s] = 0;
     }
   }
@@ -104,7 +112,8 @@ static int stream_mode(const Planner *planner, const Walk *walk, int s, int64_t 
   const Access *access = loop_operand(kernel->loop, s);
   int64_t bytes = TYPES[access->type].bytes;
   if (s < walk->phase->first_read)
-    return is_prefetched(planner, walk->phase->sources[s]) ? STREAM_PREFETCHED : STREAM_UNIFORM;
+    return is_prefetched(planner, walk->phase, walk->phase->sources[s]) ? STREAM_PREFETCHED
+                                                                        : STREAM_UNIFORM;
   if (access->kind == ACCESS_TABLE)
     return table_mode(planner->nest->data[walk->phase->sources[s]]);
   if (s >= walk->phase->first_total)
