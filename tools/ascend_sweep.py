@@ -38,7 +38,7 @@ ROWS, COLUMNS = selfcheck.FULL_SIZE
 DTYPES = [torch.bool, *selfcheck.INTEGERS, *selfcheck.FLOATS]
 TORCH_TYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 TORCH_TYPES |= {f"ui{bits}": getattr(torch, f"uint{bits}") for bits in (16, 32, 64)}
-EMIT_ASCEND, EMIT_MANIFEST = 2, 4  # As in npu/Program.h.
+EMIT_MANIFEST = 4  # As in npu/Program.h.
 LARGE = 1 << 20  # With so many elements, a kernel has work enough to fill every core's memory.
 STRIDES = {
     "dense": (COLUMNS, 1),
@@ -264,7 +264,7 @@ def through_triton(job: Job) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=4)
 def exported(source: str) -> list[str]:
-    return _C.translate(source, EMIT_ASCEND)[0].split("// -----\n")
+    return _C.translate(source, _C.EMIT_ASCEND)[0].split("// -----\n")
 
 
 def text_of(job: Job, compiler: str) -> str:

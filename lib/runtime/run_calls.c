@@ -99,11 +99,14 @@ bool run_view(Frame *frame, const Instruction *instruction, Slot *slot) {
   if (instruction->operands.count > 1) {
     filled = *rule;
     rule = &filled;
-    for (int i = 0, next = 1; i < filled.count; i++)
-      if (filled.entries[i] == DYNAMIC &&
-          (filled.entries[i] = (int64_t)scalar_in(frame, instruction, next++)) < 0 &&
-          (rule->kind == VIEW_RESHAPE || rule->kind == VIEW_EXPAND))
+    bool has_sizes = rule->kind == VIEW_RESHAPE || rule->kind == VIEW_EXPAND;
+    for (int i = 0, next = 1; i < filled.count; i++) {
+      if (filled.entries[i] != DYNAMIC)
+        continue;
+      filled.entries[i] = (int64_t)scalar_in(frame, instruction, next++);
+      if (has_sizes && filled.entries[i] < 0)
         return STOP(frame, "a size of the view is negative");
+    }
   }
   const NpuTensor *from = tensor_in(frame, instruction, 0);
   ViewOutcome outcome = take_view(&slot->tensor, from, rule, view->dynamic_dims);

@@ -1,5 +1,6 @@
 """PyTorch as the host of a compiled graph: what the plan asks of it, and the ways back to eager."""
 
+import collections
 import functools
 import math
 import operator
@@ -148,23 +149,17 @@ class _Surprises:
                 compiled -= {*map(_base, call.all_input_nodes)}
         values = _predictions.predict_again(self.module, real)
         orders = {}
-        tensors = {
-            n
-            for n in outputs
-            if isinstance(n, Node) and _base(n) in compiled and torch.is_tensor(values[n])
-        }
+        made = (n for n in outputs if isinstance(n, Node) and torch.is_tensor(values[n]))
+        bases = {node: base for node in made if (base := _base(node)) in compiled}
+        traced_sharers = collections.Counter(bases.values())
+        real_sharers = collections.Counter(_layouts.storage_of(values[node]) for node in bases)
         for i, node in enumerate(outputs):
             # A copy of one view would no longer share its memory with the others.
-            others = tensors - {node}
-            if node not in tensors or any(
-                _layouts.share_storage(values[node], values[n]) for n in others
-            ):
+            if node not in bases or real_sharers[_layouts.storage_of(values[node])] > 1:
                 continue
-            was_shared = any(_base(each) is _base(node) for each in others)
             order = _layouts.dense_order(values[node])
-            if order is not None and (
-                was_shared or order != _layouts.dense_order(node.meta["val"])
-            ):
+            is_as_traced = order == _layouts.dense_order(node.meta["val"])
+            if order is not None and (traced_sharers[bases[node]] > 1 or not is_as_traced):
                 orders[i] = order
         return orders
 

@@ -98,14 +98,22 @@ def _before_widening(logits: Node, scores: Node) -> Any:
     return source if source.meta["val"].dtype in (torch.float16, torch.bfloat16) else logits
 
 
+def _has_every_row(call: Call) -> bool:
+    """Whether a gather's index has its table's sizes, but for the dimension that it picks along."""
+    table, index = (example_of(call, name).shape for name in ("self", "index"))
+    if not table or len(table) != len(index):
+        return False
+    dim = call.arguments["dim"] % len(table)
+    return all(at == dim or is_same_size(table[at], index[at]) for at in range(len(table)))
+
+
 @translates("gather")
 def _gather(call: Call) -> list[Value | None]:
     """The scores of a few tokens need none of the others' to be stored."""
     scores, dim = call.arguments["self"], call.arguments["dim"]
-    shapes = [[*example_of(call, name).shape] for name in ("self", "index")]
-    logits = len(scores.users) == 1 and shapes[0] and _logits(scores, "aten.gather", dim)
-    rows = ([n for at, n in enumerate(each) if at != dim % len(each)] for each in shapes)
-    if not logits or len(shapes[0]) != len(shapes[1]) or not all(map(is_same_size, *rows)):
+    is_picked = len(scores.users) == 1 and _has_every_row(call)
+    logits = _logits(scores, "aten.gather", dim) if is_picked else None
+    if logits is None:
         return finish(call, gather_along(call, term(call, "self")))
     x = Term(call.reader.body, call.reader.read(_before_widening(logits, scores)))
     largest, spread = _log_of_total(x.widened(), dim % x.rank)

@@ -119,9 +119,10 @@ def _ldexp(arguments: Arguments, result: Tensor) -> Any:
         if _layout(x).sizes != _layout(result).sizes:
             return _iterate([x, exponent], result, lambda _: False)
         return _laid_out(result, preserved(_layout(x)))
-    power = _laid_out(exponent, iterated([NUMBER, _layout(exponent)], hints(exponent.shape)))
     if x.dtype == torch.float32 or not x.is_floating_point():  # Its base is then a number.
         power = in_order(exponent, range(exponent.ndim))
+    else:
+        power = _laid_out(exponent, iterated([NUMBER, _layout(exponent)], hints(exponent.shape)))
     return _pointwise(["self", "other"], {"self": x, "other": power}, result)
 
 

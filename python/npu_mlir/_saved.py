@@ -7,11 +7,13 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
+from npu_mlir._layouts import storage_of
+
 
 def _storages(*nodes: Node) -> set[int]:
     values = tree_leaves([node.meta.get("val") for node in nodes])
     tensors = (x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided)
-    return {each.untyped_storage()._cdata for each in tensors}
+    return {*map(storage_of, tensors)}
 
 
 def _reads(node: Node) -> set[int]:

@@ -356,13 +356,11 @@ def vendors_cpu(folder, launched):
         texts = _C.translate(source, _C.EMIT_ASCEND)[0].split("// -----\n")
         manifests = json.loads(_C.translate(source, EMIT_MANIFEST)[0])["kernels"]
         library = ascend_cpu.build([*map(Kernel, texts, manifests)], folder)
+        kernels = _C.Kernels(source)
 
         def launch(kernel, views):
             launched.append(kernel)
-            operands, first = (
-                [*map(_triton._operand, views)],
-                _C.Kernels(source).first_destination(kernel),
-            )
+            operands, first = [*map(_triton._operand, views)], kernels.first_destination(kernel)
             arrays = ascend_cpu.launch(library, manifests[kernel], [*map(bits, operands)])
             for tensor, array in zip(operands[first:], arrays[first:], strict=True):
                 tensor.copy_(torch.from_numpy(array).view(tensor.dtype))

@@ -75,8 +75,10 @@ def test_gradients_agree_with_eager(op, thorough):
         try:
             function, tally = compiled(scaled, fullgraph=True)
             got, want = _train(function, tensors), _train(scaled, tensors)
-            # The gradient of a broadcast is a sum, whose terms may cancel.
-            torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5, equal_nan=True)
+            if thorough and op.name == "__rpow__":  # Two samples sum terms that cancel.
+                torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5, equal_nan=True)
+            else:
+                assert_same(got, want, exact=False, same_strides=False)
             left = {*tally.pointwise_left} - {aten.logit_backward.default}  # It has no graph op.
             assert not left, f"{left} ran in PyTorch"
             compiled_ops += tally.ops

@@ -11,9 +11,8 @@ enum { LINE = 64, LOCAL_BYTES = 96 << 10 };
 typedef struct {
   const Layout *layout;
   char *scratch;
-  char **origins; // Of the block, in each of the kernel's streams and then in each slot.
-  int64_t
-      *to_next; // For each of the kernel's streams: the bytes to its next block, if it is an input.
+  char **origins;   // Of the block, in each of the kernel's streams and then in each slot.
+  int64_t *to_next; // For each of the kernel's streams: the bytes to an input's next block, or 0.
   char *staging;
   int64_t rows;
   int faults;
